@@ -1,0 +1,1 @@
+"""Benchmarks of gpuboost against its peers. Run ``python -m bench --help``."""

@@ -1,0 +1,61 @@
+"""One timed fit and prediction."""
+
+from dataclasses import dataclass, replace
+from time import perf_counter
+
+from bench import memory
+from bench.contenders import CONTENDERS, predict
+from bench.settings import Settings
+from bench.tables import Table
+
+WARM_UP_TREES = 2
+GPU_WARM_UP_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Measurement:
+    fit_seconds: float
+    predict_seconds: float
+    peak_mib: float | None
+    loss: float
+
+
+def _clock(settings: Settings) -> float:
+    """The time once all queued work has finished."""
+    if settings.device == "cuda":
+        import cupy
+
+        cupy.cuda.runtime.deviceSynchronize()
+    return perf_counter()
+
+
+def rehearse(contender: str, table: Table, settings: Settings) -> None:
+    """Get compilation, lazy imports and the start of threads out of the way."""
+    if settings.device == "cuda":
+        table = table.head(GPU_WARM_UP_ROWS)
+    model = CONTENDERS[contender](replace(settings, n_trees=WARM_UP_TREES))
+    model.fit(table.X, table.y)
+    predict(model, table.X_held_out, settings)
+
+
+def measure(contender: str, table: Table, settings: Settings, *, warm_up: bool) -> Measurement:
+    """Fit from raw features, binning included, and predict the held-out rows."""
+    if warm_up:
+        rehearse(contender, table, settings)
+    model = CONTENDERS[contender](settings)
+    if settings.device == "cuda":
+        import cupy
+
+        # Every fit pays for its own allocations, rather than inherit those of the one before.
+        cupy.get_default_memory_pool().free_all_blocks()
+    level = memory.reset_peak() if settings.device == "cpu" else None
+
+    start = _clock(settings)
+    model.fit(table.X, table.y)
+    fit_seconds = _clock(settings) - start
+    peak_mib = None if level is None else memory.peak_mib() - level
+
+    start = _clock(settings)
+    predictions = predict(model, table.X_held_out, settings)
+    predict_seconds = _clock(settings) - start
+    return Measurement(fit_seconds, predict_seconds, peak_mib, table.held_out_loss(predictions))

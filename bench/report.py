@@ -1,0 +1,80 @@
+"""Results as a Markdown table and as JSON, both written case by case."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from bench.race import Result
+from bench.tables import Table
+
+COLUMNS = (
+    *("table", "shape", "contender", "data", "fit s", "predict ms", "peak MiB", "loss"),
+    *("speed-up", "fastest peer", "loss vs it", "loss vs XGBoost", "parity"),
+)
+
+
+class Report:
+    """Prints its heading when made, and rows as cases are added."""
+
+    def __init__(self, environment: dict[str, str], options: dict[str, Any], path: Path | None):
+        self.path = path
+        self.content: dict[str, Any] = {"environment": environment, "options": options, "cases": []}
+        self._save()
+        for facts in (environment, options):
+            print("; ".join(f"{name}: {value}" for name, value in facts.items()), end="\n\n")
+        _print_row(COLUMNS)
+        _print_row("---" for _ in COLUMNS)
+
+    def add(self, table: Table, shape: str, results: Sequence[Result]) -> None:
+        n_rows, n_columns = table.X.shape
+        case = {
+            "table": table.name,
+            "n_rows": n_rows,
+            "n_columns": n_columns,
+            "n_held_out_rows": len(table.X_held_out),
+            "loss": "log loss" if table.n_classes else "RMSE",
+            "shape": shape,
+            "results": [asdict(result) for result in results],
+        }
+        self.content["cases"].append(case)
+        self._save()
+        label = f"{table.name.partition(':')[0]} {n_rows:,} x {n_columns:,}"
+        for result in results:
+            _print_row([label, shape, result.contender, result.data, *_figures(result)])
+
+    def _save(self) -> None:
+        if self.path is not None:
+            self.path.write_text(json.dumps(self.content, indent=1) + "\n")
+
+
+def _print_row(cells: Iterable[str]) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def _figures(result: Result) -> list[str]:
+    summary = result.summary
+    if summary is None:
+        return ["failed", *[""] * 8]
+    return [
+        f"{summary.fit_seconds:.3f}",
+        f"{summary.predict_seconds * 1000:.1f}",
+        "" if summary.peak_mib is None else f"{summary.peak_mib:.0f}",
+        f"{summary.loss:.5f}",
+        "" if result.speedup is None else f"{result.speedup:.2f}x",
+        result.fastest_peer or "",
+        _excess(result.loss_over_fastest_peer),
+        _excess(result.loss_over_xgboost),
+        "failed" if result.error else _parity(result.parity),
+    ]
+
+
+def _excess(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio - 1:+.2%}"
+
+
+def _parity(equal: dict[str, bool]) -> str:
+    if differing := [backend for backend in equal if not equal[backend]]:
+        return "DIFFERS from array code: " + ", ".join(differing)
+    return " == ".join(["array code", *equal]) if equal else ""
