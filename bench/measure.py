@@ -1,10 +1,11 @@
 """One timed fit and prediction."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from time import perf_counter
 
 from bench import memory
-from bench.contenders import CONTENDERS, predict
+from bench.contenders import CONTENDERS, OURS, predict
 from bench.settings import Settings
 from bench.tables import Table
 
@@ -34,8 +35,14 @@ def rehearse(contender: str, table: Table, settings: Settings) -> None:
     if settings.device == "cuda":
         table = table.head(GPU_WARM_UP_ROWS)
     model = CONTENDERS[contender](replace(settings, n_trees=WARM_UP_TREES))
-    model.fit(table.X, table.y)
-    predict(model, table.X_held_out, settings)
+    with ExitStack() as stack:
+        if contender in OURS:
+            import gpuboost
+
+            # Left to choose, it might run so short a fit on array code and compile nothing.
+            stack.enter_context(gpuboost.config_context(kernels=True))
+        model.fit(table.X, table.y)
+        predict(model, table.X_held_out, settings)
 
 
 def measure(contender: str, table: Table, settings: Settings, *, warm_up: bool) -> Measurement:

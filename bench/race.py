@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from statistics import median
 
 from bench import parity
 from bench.contenders import OURS
@@ -67,11 +68,12 @@ def _recording_errors(result: Result) -> Iterator[None]:
 
 
 def _summarise(repeats: Sequence[Measurement]) -> Measurement:
-    """The best times and the largest peak."""
+    """The best times and the median peak."""
+    peaks = [each.peak_mib for each in repeats if each.peak_mib is not None]
     return Measurement(
         fit_seconds=min(each.fit_seconds for each in repeats),
         predict_seconds=min(each.predict_seconds for each in repeats),
-        peak_mib=max((e.peak_mib for e in repeats if e.peak_mib is not None), default=None),
+        peak_mib=median(peaks) if peaks else None,
         loss=repeats[0].loss,
     )
 
