@@ -1,0 +1,109 @@
+"""What every backend offers beyond the array API."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.layout import Array
+from gpuboost.formulas.kinds import Formula
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Backend(ABC):
+    """One device for the length of one call. Enter it with ``with`` before use."""
+
+    name: str
+    xp: Any
+    # Holds functions named like those of gpuboost.ops. None runs the array code.
+    kernels: ModuleType | None = None
+    # How many bytes of working memory trees that grow together should use, and the most that
+    # histograms may. Neither affects a result.
+    batch_bytes = 2**25
+    histogram_bytes = 2**30
+
+    def __enter__(self) -> Self:
+        self._exits = ExitStack()
+        # Formulas compute both sides of a `where`, so the unused one may overflow.
+        self._exits.enter_context(np.errstate(all="ignore"))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._exits.close()
+
+    @abstractmethod
+    def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
+        """``target[indices] += values`` on integers, counting repeated indices each time."""
+
+    @abstractmethod
+    def bitcast(self, array: Array, dtype: Any) -> Array:
+        """The same bits as another dtype of the same size."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> NDArray[Any]:
+        """A NumPy array of the same values, which may share memory with ``array``."""
+
+    def put(self, target: Array, indices: Array, values: Array) -> None:
+        """``target[indices] = values`` on integers, for distinct indices."""
+        self.scatter_add(target, indices, -self.xp.take(target, indices, axis=0))
+        self.scatter_add(target, indices, values)
+
+    def from_host(self, array: NDArray[Any]) -> Array:
+        return self.xp.asarray(array)
+
+    def receive(self, array: Array) -> Array:
+        """A user's NumPy or CuPy array on this device, in place if it is there already."""
+        return self.from_host(array if isinstance(array, np.ndarray) else array.get())
+
+    def assign(self, target: Array, source: NDArray[Any]) -> None:
+        """Overwrite a contiguous array with host values."""
+        target[...] = self.from_host(source)
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return self.xp.empty(shape, dtype=dtype)
+
+    def to_float64(self, array: Array) -> Array:
+        return self.xp.astype(array, self.xp.float64, copy=False)
+
+    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Call ``function`` on every item, side by side where that helps."""
+        return [function(item) for item in items]
+
+    def repeat(self, key: Hashable, launches: Callable[[], None]) -> None:
+        """Run ``launches``, which never syncs and uses the same arrays for the same ``key``."""
+        launches()
+
+    def evaluate(self, formula: Formula, *inputs: Any) -> Any:
+        """Run a formula as array code."""
+        return formula(_ArrayNamespace(self), *inputs)
+
+
+class _ArrayNamespace:
+    """The ``xp`` that formulas get when they run on arrays."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.xp, self.bitcast = backend.xp, backend.bitcast
+        self.abs, self.floor = self.xp.abs, self.xp.floor
+
+    def where(self, condition: Array, chosen: Any, otherwise: Any) -> Array:
+        if type(chosen) in (int, float):  # the standard takes one scalar at most
+            chosen = self.xp.asarray(chosen)
+        return self.xp.where(condition, chosen, otherwise)
+
+    def to_float(self, x: Array) -> Array:
+        return self.xp.astype(x, self.xp.float64)
+
+    def to_int(self, x: Array) -> Array:
+        return self.xp.astype(x, self.xp.int64)
+
+    def bits_of(self, x: Array) -> Array:
+        return self.bitcast(x, self.xp.int64)
+
+    def from_bits(self, x: Array) -> Array:
+        return self.bitcast(x, self.xp.float64)

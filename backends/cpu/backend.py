@@ -1,0 +1,46 @@
+"""The CPU backend, and when a job is worth loading the kernels for."""
+
+import importlib
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from gpuboost.backends.base import Item, Result
+from gpuboost.backends.host import HostBackend
+from gpuboost.config import kernel_setting
+
+if TYPE_CHECKING:
+    from gpuboost.backends.cpu.team import Team
+
+KERNELS = "gpuboost.backends.cpu.kernels"
+# A process runs array code until it has spent about what loading the kernels would cost.
+ARRAY_SECONDS_BUDGET = 1.5
+# A shorter job does not repay starting threads.
+MIN_THREADED_ARRAY_SECONDS = 0.02
+
+
+class CpuBackend(HostBackend):
+    array_seconds_spent: ClassVar[float] = 0.0
+    team: "Team"
+
+    def __init__(self, n_threads: int, array_seconds: float) -> None:
+        self.n_threads = n_threads if array_seconds >= MIN_THREADED_ARRAY_SECONDS else 1
+        wanted = kernel_setting.get()
+        if wanted == "auto":
+            CpuBackend.array_seconds_spent += array_seconds
+            wanted = KERNELS in sys.modules or self.array_seconds_spent > ARRAY_SECONDS_BUDGET
+        if wanted:
+            self.kernels = importlib.import_module(KERNELS)
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        if self.kernels is not None:
+            self.team = self._exits.enter_context(self.kernels.Team(self.n_threads))
+        return self
+
+    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        if self.n_threads == 1 or self.kernels is None:
+            return super().each(function, items)
+        with ThreadPoolExecutor(self.n_threads) as pool:
+            return list(pool.map(function, items))

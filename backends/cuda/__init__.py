@@ -1,0 +1,1 @@
+"""CUDA through CuPy, which is imported only when a GPU is wanted."""

@@ -1,0 +1,41 @@
+"""Users' arrays that lie on a GPU."""
+
+from typing import Any
+
+from gpuboost.backends.cuda import driver
+from gpuboost.backends.layout import Array
+
+# DLPack's device types for CUDA memory and CUDA managed memory.
+CUDA_DEVICE_TYPES = (2, 13)
+
+
+def gpu_of(data: Any) -> int | None:
+    """The number of the GPU that holds ``data``, or None. It does not import CuPy."""
+    if not type(data).__module__.startswith("pyarrow") and hasattr(data, "__dlpack_device__"):
+        kind, number = data.__dlpack_device__()
+        if kind in CUDA_DEVICE_TYPES:
+            return int(number)
+    return None
+
+
+def as_gpu_array(data: Any, name: str) -> Array:
+    """A CuPy view of any DLPack array on a GPU. A table of other numbers is copied to float64."""
+    cupy, _ = driver.load_cupy()
+    with cupy.cuda.Device(gpu_of(data)):
+        if getattr(data, "requires_grad", False):  # torch will not export these
+            data = data.detach()
+        array = data if isinstance(data, cupy.ndarray) else cupy.from_dlpack(data)
+        if array.dtype.kind == "c":
+            raise ValueError(f"Complex data not supported in {name}.")
+        if name == "X" and array.dtype not in ("float32", "float64"):
+            return array.astype("float64")
+        return array
+
+
+def to_gpu(array: Array, number: int) -> Array:
+    """A NumPy or CuPy array on GPU ``number``."""
+    if gpu_of(array) == number:
+        return array
+    cupy, _ = driver.load_cupy()
+    with cupy.cuda.Device(number):
+        return cupy.asarray(array if gpu_of(array) is None else array.get())

@@ -1,0 +1,87 @@
+"""One GPU for the length of one call."""
+
+import importlib
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.cuda import driver
+from gpuboost.backends.cuda.arrays import gpu_of
+from gpuboost.backends.cuda.upload import upload
+from gpuboost.backends.layout import Array
+from gpuboost.config import kernel_setting
+from gpuboost.formulas.elementary import restore_subnormal
+
+
+class CudaBackend(Backend):
+    def __init__(self, number: int, n_threads: int) -> None:
+        self.cupy, self.xp = driver.load_cupy()
+        self.name, self.number, self.n_threads = f"cuda:{number}", number, n_threads
+        self.device = self.cupy.cuda.Device(number)
+        if kernel_setting.get():
+            self.kernels = importlib.import_module("gpuboost.backends.cuda.kernels")
+        self._graphs: dict[Hashable, Any] = {}
+        self._scratch: dict[int, Array] = {}
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        self._exits.enter_context(self.device)
+        self.multiprocessors, memory = driver.capacity(self.cupy, self.number)
+        self.batch_bytes, self.histogram_bytes = memory // 32, memory // 8
+        return self
+
+    def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
+        self.cupy.add.at(target, indices, values)
+
+    def bitcast(self, array: Array, dtype: Any) -> Array:
+        return array.view(dtype)
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        host: NDArray[Any] = array.get()
+        return host
+
+    def from_host(self, array: NDArray[Any]) -> Array:
+        target = self.cupy.empty(array.shape, array.dtype)
+        self.assign(target, array)
+        return target
+
+    def assign(self, target: Array, source: NDArray[Any]) -> None:
+        target.set(np.ascontiguousarray(source))
+
+    def receive(self, array: Array) -> Array:
+        if gpu_of(array) == self.number:
+            return array
+        return upload(self.cupy, array if gpu_of(array) is None else array.get(), self.n_threads)
+
+    def to_float64(self, array: Array) -> Array:
+        xp, converted = self.xp, super().to_float64(array)
+        if array.dtype != xp.float32:
+            return converted
+        bits = xp.astype(self.bitcast(array, xp.int32), xp.int64)
+        return self.evaluate(restore_subnormal, converted, bits)
+
+    def scratch(self, *shape: int) -> Array:
+        """An int64 array for use inside one operation. It stays allocated, as graphs require."""
+        size = 1 << (math.prod(shape) - 1).bit_length()
+        if size not in self._scratch:
+            self._scratch[size] = self.cupy.empty(size, np.int64)
+        return self._scratch[size]
+
+    def repeat(self, key: Hashable, launches: Callable[[], None]) -> None:
+        """Launch directly at first, which compiles and allocates; then as one CUDA graph."""
+        if self.kernels is None or key not in self._graphs:
+            self._graphs[key] = None
+            launches()
+            return
+        if self._graphs[key] is None:
+            with self.cupy.cuda.Stream(non_blocking=True) as stream:
+                stream.begin_capture()
+                try:
+                    launches()
+                finally:
+                    self._graphs[key] = stream.end_capture()
+        self._graphs[key].launch()

@@ -1,0 +1,99 @@
+// A block sums one plane (z) over a tile of up to 32 features (y) and a share of the rows (x).
+//
+// Shared memory is two arrays [code][32] of 32-bit words: the halves of a plane's value. A thread
+// loads four codes of a row and adds them in an order that depends on its lane, so that a warp
+// always touches 32 different banks, however skewed the codes. A tile of fewer than 32 features
+// is repeated across the banks.
+
+constexpr int HALF_WORDS = MAX_CODES * 32;
+constexpr int ROWS_IN_FLIGHT = 8;
+constexpr int FLUSH_COST = 1024;  // in rows
+
+template <bool PACKED>
+__device__ inline void add_rows(unsigned* words, const unsigned* tile, int row_words,
+                                const long long* plane, Members members, long long begin, int size) {
+  const int tile_words = min(row_words, 8), lane = lane_id();
+  const int step = blockDim.x / tile_words;
+  tile += lane % tile_words;
+  for (int first = threadIdx.x / tile_words; first < size; first += step * ROWS_IN_FLIGHT) {
+    int rows[ROWS_IN_FLIGHT];
+    unsigned codes[ROWS_IN_FLIGHT];
+    long long values[ROWS_IN_FLIGHT];
+#pragma unroll
+    for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
+      rows[i] = first + i * step < size ? members.row_at(begin + first + i * step) : -1;
+    }
+#pragma unroll
+    for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
+      codes[i] = rows[i] < 0 ? 0 : tile[(long long)rows[i] * row_words];
+      values[i] = rows[i] < 0 ? 0 : plane[rows[i]];
+    }
+#pragma unroll
+    for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
+      if (values[i] == 0) continue;
+#pragma unroll
+      for (int turn = 0; turn < 4; ++turn) {
+        const int byte = (turn + lane / 8) % 4;
+        unsigned* low = words + (codes[i] >> 8 * byte & 255) * 32 + lane % 8 * 4 + byte;
+        if (PACKED) {
+          atomicAdd(low, (unsigned)values[i]);
+          atomicAdd(low + HALF_WORDS, (unsigned)(values[i] >> 32));
+        } else {
+          add_shared(low, low + HALF_WORDS, values[i]);
+        }
+      }
+    }
+  }
+}
+
+// Adds to `histograms` [jobs, bins, statistics], which the caller has zeroed.
+extern "C" __global__ void __launch_bounds__(1024) histogram(
+    const void* by_row, long long width, long long n_rows, long long n_features,
+    const long long* offsets, const long long* planes, long long packed, const long long* nodes,
+    const int* rows, long long first_node, long long n_jobs, long long paired,
+    long long* histograms) {
+  extern __shared__ unsigned shared_words[];
+  const int n_statistics = gridDim.z + packed, tile_width = min(width, 32LL);
+  const bool is_packed = packed && blockIdx.z == 0;
+  const unsigned* tile = (const unsigned*)by_row + blockIdx.y * 8;
+
+  // Four neighbouring threads flush two neighbouring codes, which share a 32-byte sector.
+  const int half = threadIdx.x % 2, column = threadIdx.x / 4 % 32;
+  const int first_code = threadIdx.x / 128 * 2 + threadIdx.x / 2 % 2;
+  const long long feature = blockIdx.y * 32 + column % tile_width;
+  const int first_bin = feature < n_features ? offsets[feature] : 0;
+  const int n_codes = feature < n_features ? offsets[feature + 1] - first_bin : 0;
+
+  const auto node_of = [&](long long job) { return built_node(nodes, first_node, paired, job); };
+  const auto visit = [&](long long job, long long id, long long begin, long long end) {
+    const long long* node = nodes + id * N_FIELDS;
+    const long long* plane = planes + (node[TREE] * gridDim.z + blockIdx.z) * n_rows;
+    const Members members(rows, node, n_rows);
+    long long* target = histograms + (job * offsets[n_features] + first_bin) * n_statistics;
+    const long long n_parts = (end - begin + PACKED_ROWS - 1) / PACKED_ROWS;
+    for (const int part = (end - begin + n_parts - 1) / n_parts; begin < end; begin += part) {
+      for (int i = threadIdx.x; i < 2 * HALF_WORDS; i += blockDim.x) shared_words[i] = 0;
+      __syncthreads();
+      const int size = min((long long)part, end - begin);
+      if (is_packed) {
+        add_rows<true>(shared_words, tile, width / 4, plane, members, begin, size);
+      } else {
+        add_rows<false>(shared_words, tile, width / 4, plane, members, begin, size);
+      }
+      __syncthreads();
+      for (int code = first_code; code < n_codes; code += blockDim.x / 64) {
+        const unsigned* low = shared_words + code * 32 + column;
+        long long sum = 0;
+        if (is_packed) {
+          sum = half ? (long long)low[0] : (long long)(int)low[HALF_WORDS];
+        } else if (half == 0) {
+          sum = join_halves(low[0], low[HALF_WORDS]);
+        }
+        const int statistic = is_packed ? half : blockIdx.z + packed;
+        if (sum != 0) add_global(target + code * n_statistics + statistic, sum);
+      }
+      __syncthreads();
+    }
+  };
+  for_each_piece(nodes, n_jobs, FLUSH_COST, 2 * FLUSH_COST, node_of, visit);
+}

@@ -1,0 +1,198 @@
+"""The operations of gpuboost.ops, as launches of the .cu files of the same names."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.launcher import DEFAULT_SHARED_BYTES, Kernel, kernel
+from gpuboost.backends.cuda.translate import Operand, elementwise_source, fixed_source
+from gpuboost.backends.layout import (
+    MAX_CODES,
+    ROW_NUMBER,
+    Array,
+    Bins,
+    Codes,
+    Growth,
+    Reduction,
+    Routes,
+    Statistics,
+    Work,
+    key_limits,
+)
+from gpuboost.formulas.kinds import Formula
+
+THREADS = 256
+BLOCKS_PER_MULTIPROCESSOR = 8
+HISTOGRAM_THREADS = 1024
+HISTOGRAM_SHARED_BYTES = MAX_CODES * 32 * 8
+SPLIT_WARPS = 4
+PARTITION_TILE_ROWS = 2048
+MAX_PROBES_PER_NODE = 256
+
+_DTYPE_NAMES = {np.dtype(name): name for name in ("float64", "int64", "int32", "uint8")}
+
+
+def map_rows(
+    backend: CudaBackend,
+    formula: Formula,
+    inputs: tuple[Any, ...],
+    outputs: tuple[Array, ...],
+    reduction: Reduction = "sum",
+) -> Array:
+    n_trees, n_rows = outputs[0].shape
+    operands, arguments = _describe(inputs + outputs)
+    source, n_others = elementwise_source(
+        formula, operands[: len(inputs)], operands[len(inputs) :], reduction == "max"
+    )
+    reduced = backend.cupy.zeros((n_others, n_trees), np.int64)
+    grid = _striding_blocks(backend, n_rows, THREADS, n_trees), n_trees
+    kernel(backend, source, "map_rows")(grid, THREADS, *arguments, n_rows, reduced)
+    return reduced
+
+
+def sum_by_leaf(
+    backend: CudaBackend, formula: Formula, inputs: tuple[Any, ...], leaves: Array, n_leaves: int
+) -> Array:
+    n_trees, n_rows = leaves.shape
+    operands, arguments = _describe(inputs)
+    source, n_results = elementwise_source(formula, operands, (), False)
+    sums = backend.cupy.zeros((n_leaves, n_results), np.int64)
+    n_copies = min(32, 1 << (DEFAULT_SHARED_BYTES // sums.nbytes).bit_length() >> 1)
+    grid = _striding_blocks(backend, n_rows, 4 * 1024, 4 * n_trees), n_trees
+    arguments += [n_rows, leaves, leaves.itemsize, n_leaves, n_copies, sums]
+    kernel(backend, source, "sum_by_leaf")(grid, 1024, *arguments, shared=n_copies * sums.nbytes)
+    return sums
+
+
+def add_leaves(backend: CudaBackend, raw: Array, leaves: Array, values: Array) -> None:
+    grid = (_striding_blocks(backend, raw.size, THREADS),)
+    _fixed(backend, "add_leaves")(grid, THREADS, raw, leaves, leaves.itemsize, values, raw.size)
+
+
+def column_keys(backend: CudaBackend, X: Array) -> Array:
+    keys = backend.empty(X.shape[::-1], np.int32 if X.itemsize == 4 else np.int64)
+    arguments = *_matrix(X), X.shape[1], *key_limits(X.itemsize), keys
+    _fixed(backend, "column_keys")((_blocks(X.shape[0], THREADS),), THREADS, *arguments)
+    return keys
+
+
+def encode(backend: CudaBackend, X: Array, bins: Bins, codes: Codes) -> None:
+    n_rows, width = codes.by_row.shape
+    arguments = *_matrix(X), X.shape[1], bins.highest, codes.by_row, width, codes.by_feature
+    _fixed(backend, "encode")((_blocks(n_rows, THREADS), _blocks(width, 32)), THREADS, *arguments)
+
+
+def histogram(
+    backend: CudaBackend,
+    codes: Codes,
+    bins: Bins,
+    statistics: Statistics,
+    growth: Growth,
+    work: Work,
+) -> None:
+    (n_features, n_rows), width = codes.by_feature.shape, codes.by_row.shape[1]
+    n_tiles, n_planes = _blocks(width, 32), statistics.planes.shape[1]
+    slots = growth.histograms[work.first_slot : work.first_slot + work.n_jobs]
+    slots.fill(0)
+    grid = max(1, backend.multiprocessors // (n_tiles * n_planes)), n_tiles, n_planes
+    table = codes.by_row, width, n_rows, n_features, bins.offsets
+    state = statistics.planes, statistics.packed, growth.nodes, growth.rows
+    jobs = work.first_node, work.n_jobs, work.paired
+    _fixed(backend, "histogram")(
+        grid, HISTOGRAM_THREADS, *table, *state, *jobs, slots, shared=HISTOGRAM_SHARED_BYTES
+    )
+
+
+def split_histograms(
+    backend: CudaBackend,
+    bins: Bins,
+    statistics: Statistics,
+    growth: Growth,
+    work: Work,
+    n_drawn: int,
+) -> None:
+    def launch_warps(name: str, n_warps: int, *arguments: Any) -> None:
+        _fixed(backend, name)((_blocks(n_warps, SPLIT_WARPS),), 32 * SPLIT_WARPS, *arguments)
+
+    n_nodes, n_features = work.n_nodes, bins.offsets.shape[0] - 1
+    n_parts = max(1, min(MAX_PROBES_PER_NODE, 16 * backend.multiprocessors // n_nodes))
+    scratch = backend.scratch(n_nodes, n_features + 2 * n_parts)
+    gains, ranges = scratch, scratch[n_nodes * n_features :]
+    histograms = growth.histograms, growth.histograms.shape[2], bins.offsets, n_features
+    nodes = growth.nodes, growth.limits, work.first_node, n_nodes, work.paired, work.first_slot
+    launch_warps("scan_features", n_nodes * n_features, *histograms, *nodes, gains)
+
+    planes, packed, targets = statistics
+    rows = targets, planes, planes.shape[1], packed, planes.shape[2], growth.nodes, growth.rows
+    launch_warps("probe_targets", n_nodes * n_parts, *rows, work.first_node, n_nodes, n_parts, ranges)
+
+    found = gains, ranges, n_parts, n_drawn, bins.lowest, bins.highest
+    launch_warps("choose_splits", n_nodes, *histograms, *nodes, *found)
+
+
+def partition(
+    backend: CudaBackend, codes: Codes, growth: Growth, parents: Array, first_child: int
+) -> None:
+    family, half = (parents, parents.shape[0], first_child), growth.rows.shape[0] // 2
+    grid = (_blocks(2 * parents.shape[0], THREADS),)
+    _fixed(backend, "open_children")(grid, THREADS, growth.nodes, *family, half)
+    _over_rows(backend, "partition", codes, growth, *family)
+
+
+def assign_leaves(
+    backend: CudaBackend, codes: Codes, growth: Growth, n_nodes: int, leaves: Array
+) -> None:
+    _over_rows(backend, "assign_leaves", codes, growth, n_nodes, leaves, leaves.itemsize)
+
+
+def traverse(backend: CudaBackend, X: Array, routes: Routes) -> Array:
+    raw = backend.empty((routes.baseline.shape[0], X.shape[0]), np.float64)
+    trees = routes.links, routes.values, routes.roots, routes.roots.shape[0], routes.baseline
+    grid = _blocks(X.shape[0], THREADS), raw.shape[0]
+    _fixed(backend, "traverse")(grid, THREADS, *_matrix(X), *trees, raw)
+    return raw
+
+
+def _fixed(backend: CudaBackend, name: str) -> Kernel:
+    return kernel(backend, fixed_source(), name)
+
+
+def _over_rows(backend: CudaBackend, name: str, codes: Codes, growth: Growth, *others: Any) -> None:
+    grid = (_striding_blocks(backend, growth.rows.shape[0] // 2, PARTITION_TILE_ROWS // 4),)
+    table = codes.by_feature, codes.by_feature.shape[1], growth.nodes, growth.rows
+    _fixed(backend, name)(grid, THREADS, *table, *others)
+
+
+def _blocks(n_items: int, per_block: int) -> int:
+    return -(-n_items // per_block)
+
+
+def _striding_blocks(backend: CudaBackend, n_items: int, per_block: int, n_sharing: int = 1) -> int:
+    """Enough blocks to fill ``1 / n_sharing`` of the GPU, or fewer if the items run out."""
+    filling = _blocks(backend.multiprocessors * BLOCKS_PER_MULTIPROCESSOR, n_sharing)
+    return min(filling, _blocks(n_items, per_block))
+
+
+def _matrix(X: Array) -> tuple[Any, ...]:
+    return X, X.itemsize, X.strides[0] // X.itemsize, X.strides[1] // X.itemsize, X.shape[0]
+
+
+def _describe(values: tuple[Any, ...]) -> tuple[tuple[Operand, ...], list[Any]]:
+    """The operands of an elementwise kernel, and the arguments that pass them."""
+    operands, arguments = [], []
+    for value in values:
+        if value is ROW_NUMBER:
+            operands.append(Operand("row number", "int64"))
+        elif isinstance(value, int | float):
+            operands.append(Operand("nothing", "float64" if isinstance(value, float) else "int64"))
+            arguments.append(value)
+        elif value.ndim == 1:
+            operands.append(Operand("tree", _DTYPE_NAMES[value.dtype]))
+            arguments.append(value)
+        else:
+            if value.shape[1] > 1 and value.strides[1] != value.itemsize:
+                raise TypeError("The rows of an elementwise operand must be contiguous.")
+            operands.append(Operand("row", _DTYPE_NAMES[value.dtype]))
+            arguments += [value, value.strides[0] // value.itemsize if value.shape[0] > 1 else 0]
+    return tuple(operands), arguments

@@ -1,0 +1,58 @@
+"""The one place that launches kernels. It checks arguments, since CuPy does not."""
+
+import re
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.translate import C_TYPES
+
+# A fused multiply-add rounds once where the CPU rounds twice.
+OPTIONS = ("--std=c++17", "--fmad=false")
+DEFAULT_SHARED_BYTES = 48 * 1024
+
+_DTYPES = {c_type: np.dtype(name) for name, c_type in C_TYPES.items()}
+_SCALARS = {"long long": int, "double": float}
+
+
+class Kernel:
+    def __init__(self, module: Any, source: str, name: str) -> None:
+        self.name, self.function = name, module.get_function(name)
+        self.shared_limit = DEFAULT_SHARED_BYTES
+        (declared,) = re.findall(rf"__global__ void (?:\S+ )?{name}\((.*?)\)", source, re.DOTALL)
+        bare = re.sub(r"\b(const|__restrict__) ", "", declared)
+        self.parameters = [parameter.strip().rsplit(" ", 1) for parameter in bare.split(",")]
+        # Arrays whose strides the kernel is told.
+        self.strided = {"X"} | {name.removesuffix("_stride") for _, name in self.parameters if name.endswith("_stride")}
+
+    def __call__(self, grid: tuple[int, ...], threads: int, *values: Any, shared: int = 0) -> None:
+        if shared > self.shared_limit:
+            self.function.max_dynamic_shared_size_bytes = self.shared_limit = shared
+        arguments = tuple(
+            _SCALARS[c_type](value) if c_type in _SCALARS else self._checked(c_type, name, value)
+            for (c_type, name), value in zip(self.parameters, values, strict=True)
+        )
+        self.function(grid, (threads,), arguments, shared_mem=shared)
+
+    def _checked(self, c_type: str, name: str, array: Any) -> Any:
+        if c_type != "void*" and array.dtype != _DTYPES[c_type[:-1]]:
+            raise TypeError(f"{self.name}: {name} is {array.dtype}, not {c_type}.")
+        if not array.flags.c_contiguous and name not in self.strided:
+            raise TypeError(f"{self.name}: {name} is not contiguous.")
+        return array
+
+
+def kernel(backend: CudaBackend, source: str, name: str) -> Kernel:
+    return _kernel(backend.cupy, backend.number, source, name)
+
+
+@cache
+def _kernel(cupy: Any, gpu: int, source: str, name: str) -> Kernel:
+    return Kernel(_module(cupy, gpu, source), source, name)
+
+
+@cache
+def _module(cupy: Any, gpu: int, source: str) -> Any:
+    return cupy.RawModule(code=source, options=OPTIONS)

@@ -1,0 +1,198 @@
+// Three launches find the best splits. In each, a warp works alone on one item.
+
+constexpr int CODES_PER_LANE = MAX_CODES / 32;
+
+__device__ inline long long warp_id() {
+  return ((long long)blockIdx.x * blockDim.x + threadIdx.x) / 32;
+}
+
+__device__ inline long long slot_of(const long long* nodes, long long first_node, long long paired,
+                                    long long first_slot, long long id) {
+  const long long job = (id - first_node) >> paired;
+  if (id == built_node(nodes, first_node, paired, job)) return first_slot + job;
+  return nodes[nodes[id * N_FIELDS + PARENT] * N_FIELDS + SLOT];
+}
+
+struct Candidate {
+  long long gain;
+  int code, following, missing_left;  // following == code if no later code is occupied
+};
+
+// The best split of one feature's bins [n_codes, n_statistics], the same in every lane.
+// Without LOCATE, only the gain is set.
+template <bool LOCATE>
+__device__ inline Candidate scan_feature(const long long* bins, int n_codes, int n_statistics,
+                                         const double* limits) {
+  const int first = lane_id() * CODES_PER_LANE, at[3] = {0, 1, n_statistics - 1};
+  long long own[CODES_PER_LANE][3], left[3], total[3], missing[3];
+#pragma unroll
+  for (int s = 0; s < 3; ++s) {
+    long long sum = 0;
+#pragma unroll
+    for (int i = 0; i < CODES_PER_LANE; ++i) {
+      const bool is_value = first + i != MISSING_CODE && first + i < n_codes;
+      own[i][s] = is_value ? bins[(first + i) * n_statistics + at[s]] : 0;
+      sum += own[i][s];
+    }
+    missing[s] = bins[at[s]];
+    left[s] = warp_prefix_sum(sum) - sum;
+    total[s] = __shfl_sync(ALL_LANES, left[s] + sum, 31) + missing[s];
+  }
+
+  const double l2 = limits[L2];
+  const long long min_leaf = limits[MIN_LEAF], min_split = limits[MIN_SPLIT];
+  Candidate best = {NO_GAIN, 0, 0, 0};
+#pragma unroll
+  for (int i = 0; i < CODES_PER_LANE; ++i) {
+    if (own[i][1] == 0) continue;
+#pragma unroll
+    for (int s = 0; s < 3; ++s) left[s] += own[i][s];
+    for (int side = 0; side <= (missing[1] > 0); ++side) {
+      const long long gain = split_gain(left[0] + side * missing[0], left[1] + side * missing[1],
+                                        left[2] + side * missing[2], total[0], total[1], total[2],
+                                        l2, min_leaf, min_split);
+      const int missing_left = missing[1] > 0 ? side : left_is_heavier(left[1], total[1]);
+      if (gain > best.gain) best = {gain, first + i, 0, missing_left};
+    }
+  }
+
+  const long long gain = warp_max(best.gain);
+  if (!LOCATE) return {gain, 0, 0, 0};
+  const int winner = __ffs(__ballot_sync(ALL_LANES, best.gain == gain)) - 1;
+  const int code = __shfl_sync(ALL_LANES, best.code, winner);
+  int following = MAX_CODES;
+#pragma unroll
+  for (int i = CODES_PER_LANE - 1; i >= 0; --i) {
+    if (own[i][1] > 0 && first + i > code) following = first + i;
+  }
+  following = warp_min(following);
+  return {gain, code, following == MAX_CODES ? code : following,
+          __shfl_sync(ALL_LANES, best.missing_left, winner)};
+}
+
+// One warp a node and feature: derives the node's bins if they were not built, and writes their
+// best gain to `gains` [nodes, features].
+extern "C" __global__ void __launch_bounds__(128) scan_features(
+    long long* histograms, long long n_statistics, const long long* offsets, long long n_features,
+    const long long* nodes, const double* limits, long long first_node, long long n_nodes,
+    long long paired, long long first_slot, long long* gains) {
+  const long long index = warp_id() / n_features, feature = warp_id() % n_features;
+  const long long id = first_node + index;
+  if (index >= n_nodes || size_of(nodes, id) == 0) return;
+  const int n_codes = offsets[feature + 1] - offsets[feature];
+  const auto bins_in = [&](long long slot) {
+    return histograms + (slot * offsets[n_features] + offsets[feature]) * n_statistics;
+  };
+  long long* bins = bins_in(slot_of(nodes, first_node, paired, first_slot, id));
+  const long long* built = bins_in(first_slot + (index >> paired));
+  if (bins != built) {
+#pragma unroll 4
+    for (int i = lane_id(); i < n_codes * n_statistics; i += 32) bins[i] -= built[i];
+    __syncwarp();
+  }
+  const double* own_limits = limits + 3 * nodes[id * N_FIELDS + TREE];
+  const long long gain = scan_feature<false>(bins, n_codes, n_statistics, own_limits).gain;
+  if (lane_id() == 0) gains[warp_id()] = gain;
+}
+
+// One warp a part of a node's rows: writes the least and greatest target that it meets in the bag
+// to `ranges` [nodes, parts, 2]. It stops once they differ, which is nearly always at once.
+extern "C" __global__ void __launch_bounds__(128) probe_targets(
+    const double* targets, const long long* planes, long long n_planes, long long packed,
+    long long n_rows, const long long* nodes, const int* rows, long long first_node,
+    long long n_nodes, long long n_parts, void* ranges) {
+  if (warp_id() / n_parts >= n_nodes) return;
+  const long long* node = nodes + (first_node + warp_id() / n_parts) * N_FIELDS;
+  const long long* hessians = planes + (node[TREE] * n_planes + !packed) * n_rows;
+  const Members members(rows, node, n_rows);
+  double least = INFINITE, greatest = -INFINITE;
+  for (long long first = node[BEGIN] + warp_id() % n_parts * 32;
+       first < node[END] && !(least < greatest); first += 32 * n_parts) {
+    const int row = first + lane_id() < node[END] ? members.row_at(first + lane_id()) : -1;
+    if (row >= 0 && hessians[row] != 0) {
+      const double target = targets[members.origin + row];
+      least = target < least ? target : least;
+      greatest = target > greatest ? target : greatest;
+    }
+    least = warp_min(least), greatest = warp_max(greatest);
+  }
+  if (lane_id() < 2) ((double*)ranges)[2 * warp_id() + lane_id()] = lane_id() ? greatest : least;
+}
+
+__device__ inline bool is_impure(const double* ranges, long long n_parts) {
+  double least = INFINITE, greatest = -INFINITE;
+  for (int part = lane_id(); part < n_parts; part += 32) {
+    least = ranges[2 * part] < least ? ranges[2 * part] : least;
+    greatest = ranges[2 * part + 1] > greatest ? ranges[2 * part + 1] : greatest;
+  }
+  return warp_min(least) < warp_max(greatest);
+}
+
+// The best of the drawn features, or -1 if no feature has a split.
+__device__ inline int choose_feature(const long long* gains, int n_features, int n_drawn,
+                                     long long key) {
+  long long last_drawn = KEY_RANGE;
+  if (n_drawn < n_features) {
+    last_drawn = 0;  // becomes the n_drawn-th lowest priority, bit by bit
+    for (long long bit = KEY_RANGE / 2; bit > 0; bit /= 2) {
+      int n_below = 0;
+      for (int f = lane_id(); f < n_features; f += 32) {
+        n_below += feature_priority(key, f) < last_drawn + bit;
+      }
+      if (warp_sum(n_below) < n_drawn) last_drawn += bit;
+    }
+    long long first_usable = KEY_RANGE;
+    for (int f = lane_id(); f < n_features; f += 32) {
+      if (gains[f] != NO_GAIN) first_usable = min(first_usable, feature_priority(key, f));
+    }
+    last_drawn = max(last_drawn, warp_min(first_usable));
+  }
+  long long gain = NO_GAIN, priority = KEY_RANGE;
+  int feature = -1;
+  for (int f = lane_id(); f < n_features; f += 32) {
+    const long long own = feature_priority(key, f);
+    if (own <= last_drawn && (gains[f] > gain || (gains[f] == gain && own < priority))) {
+      gain = gains[f], priority = own, feature = f;
+    }
+  }
+  const long long best = warp_max(gain);
+  if (gain != best) priority = KEY_RANGE;
+  const long long first = warp_min(priority);
+  return warp_max(best != NO_GAIN && priority == first ? feature : -1);
+}
+
+// One warp a node: overwrites its fields from SLOT on.
+extern "C" __global__ void __launch_bounds__(128) choose_splits(
+    const long long* histograms, long long n_statistics, const long long* offsets,
+    long long n_features, long long* nodes, const double* limits, long long first_node,
+    long long n_nodes, long long paired, long long first_slot, const long long* gains,
+    const void* ranges, long long n_parts, long long n_drawn, const double* lowest,
+    const double* highest) {
+  if (warp_id() >= n_nodes) return;
+  const long long id = first_node + warp_id();
+  long long* node = nodes + id * N_FIELDS;
+  const bool is_busy = size_of(nodes, id) > 0;
+  const long long slot = is_busy ? slot_of(nodes, first_node, paired, first_slot, id) : 0;
+  int feature = -1, cut = 0;
+  if (is_impure((const double*)ranges + 2 * n_parts * warp_id(), n_parts)) {
+    feature = choose_feature(gains + n_features * warp_id(), n_features, n_drawn, node[KEY]);
+  }
+
+  Candidate best = {NO_GAIN, 0, 0, 0};
+  double threshold = 0;
+  if (feature >= 0) {
+    const long long* bins = histograms + (slot * offsets[n_features] + offsets[feature]) * n_statistics;
+    best = scan_feature<true>(bins, offsets[feature + 1] - offsets[feature], n_statistics,
+                              limits + 3 * node[TREE]);
+    lowest += (long long)feature * MAX_CODES, highest += (long long)feature * MAX_CODES;
+    threshold = best.following == best.code ? INFINITE
+                                            : midpoint(highest[best.code], lowest[best.following]);
+    for (int code = lane_id(); code < MAX_CODES; code += 32) cut += lowest[code] <= threshold;
+    cut = warp_sum(cut);
+    if (highest[cut] > threshold) threshold = highest[cut];
+  }
+  if (lane_id() == 0) {
+    node[SLOT] = slot, node[GAIN] = best.gain, node[FEATURE] = max(feature, 0), node[CUT] = cut;
+    node[MISSING_LEFT] = best.missing_left, node[THRESHOLD] = __double_as_longlong(threshold);
+  }
+}

@@ -1,0 +1,44 @@
+"""NumPy alone: the array code on the CPU, with no compiler."""
+
+import math
+from typing import Any
+
+import array_api_compat.numpy
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.layout import Array
+
+CACHE_LINE = 64
+
+
+class HostBackend(Backend):
+    name = "cpu"
+    xp = array_api_compat.numpy
+
+    def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
+        np.add.at(target, indices, values)
+
+    def put(self, target: Array, indices: Array, values: Array) -> None:
+        target[indices] = values
+
+    def bitcast(self, array: Array, dtype: Any) -> Array:
+        return array.view(dtype)
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def from_host(self, array: NDArray[Any]) -> Array:
+        return array
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """Starts on a cache line, so that no row of codes straddles two."""
+        n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+        memory = np.empty(n_bytes + CACHE_LINE, np.uint8)
+        start = -memory.ctypes.data % CACHE_LINE
+        return memory[start : start + n_bytes].view(dtype).reshape(shape)
+
+
+# For formulas on small host arrays, whatever device a job runs on.
+HOST = HostBackend()

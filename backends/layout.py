@@ -1,0 +1,109 @@
+"""The records that array code and kernels share.
+
+N rows, F features, T trees, B bins over all features, P planes, S statistics.
+"""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+Array: TypeAlias = Any  # of the backend's namespace
+Reduction: TypeAlias = Literal["sum", "max"]
+
+MAX_CODES = 256
+# As an input of a formula, this stands for each row's number.
+ROW_NUMBER = None
+
+# The columns of a node table, int64[nodes, N_FIELDS].
+TREE = 0
+KEY = 1  # seeds the node's random choices
+DEPTH = 2
+BEGIN, END = 3, 4  # its positions in Growth.rows; an idle node has none
+PARENT = 5
+CHILD = 6  # its left child, which the right one follows; 0 until it is expanded
+SLOT = 7  # its histogram
+GAIN = 8  # float64 bits, or NO_GAIN if it has no split; then the fields below are 0
+FEATURE = 9
+CUT = 10  # the last code that goes left
+MISSING_LEFT = 11
+THRESHOLD = 12  # float64 bits
+N_FIELDS = 13
+
+# The columns of Growth.limits, in the units of the tree's statistics.
+L2, MIN_LEAF, MIN_SPLIT = 0, 1, 2
+
+
+class Bins(NamedTuple):
+    """The training values behind each code. Code 0 is for missing values."""
+
+    offsets: Array  # int64[F + 1]: where each feature's codes start in a histogram
+    lowest: Array  # float64[F, MAX_CODES]; NaN past a feature's last code
+    highest: Array  # float64[F, MAX_CODES]; infinity past a feature's last code
+
+
+class Codes(NamedTuple):
+    """An encoded table, held both ways: histograms read whole rows, partitions one column."""
+
+    by_row: Array  # uint8[N, padded_width(F)]
+    by_feature: Array  # uint8[F, N]
+
+
+class Statistics(NamedTuple):
+    """What each row adds to a histogram: gradient, hessian and perhaps a count.
+
+    The last statistic serves as the count. A row outside the bag is all zeros.
+    """
+
+    planes: Array  # int64[T, P, N]
+    packed: bool  # whether plane 0 holds the gradient and the hessian, so that S = P + 1
+    targets: Array  # float64[T, N]: a node is pure if its rows agree on these
+
+
+class Growth(NamedTuple):
+    """The state of the trees being grown."""
+
+    nodes: Array  # int64[capacity, N_FIELDS]; the first T are the roots
+    # int32[2 * T * N]. A child's rows lie in the other half from its parent's. Root t has
+    # positions t * N onwards, which stand for rows 0 to N - 1 and are not read.
+    rows: Array
+    histograms: Array  # int64[slots, B, S]
+    limits: Array  # float64[T, 3]
+
+
+class Work(NamedTuple):
+    """Consecutive nodes to evaluate, as jobs. Job j builds one histogram, in ``first_slot + j``.
+
+    If ``paired``, a job is two siblings: the one with fewer rows is built (the left on a tie),
+    and the other is what remains in their parent's slot once that is subtracted.
+    """
+
+    first_node: int
+    n_jobs: int
+    paired: bool
+    first_slot: int
+
+    @property
+    def n_nodes(self) -> int:
+        return self.n_jobs * (2 if self.paired else 1)
+
+
+class Routes(NamedTuple):
+    """Fitted trees, laid out for prediction. Tree t adds to output ``t % n_outputs``."""
+
+    # int64[nodes, 2]: threshold bits, and ``left << 32 | feature << 1 | missing_left``.
+    # A leaf sends every row left, to itself.
+    links: Array
+    values: Array  # float64[nodes]
+    roots: Array  # int64[trees]
+    depths: Array  # int64[trees]
+    baseline: Array  # float64[outputs]
+
+
+def padded_width(n_features: int) -> int:
+    """Bytes in a row of codes: 4, 8, 16 or a multiple of 32, so that rows keep to cache lines."""
+    if n_features > 16:
+        return -(-n_features // 32) * 32
+    return max(4, 1 << (n_features - 1).bit_length())
+
+
+def key_limits(itemsize: int) -> tuple[int, int]:
+    """For floats of 4 or 8 bytes: the sort key of infinity, and that of NaN."""
+    return (0x7F800000, 2**31 - 1) if itemsize == 4 else (0x7FF << 52, 2**63 - 1)

@@ -1,0 +1,52 @@
+"""Decides which device runs a job."""
+
+import re
+from typing import NamedTuple
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.cpu.backend import CpuBackend
+from gpuboost.backends.cuda import driver
+from gpuboost.backends.cuda.backend import CudaBackend
+
+DEVICE_PATTERN = re.compile(r"auto|cpu|cuda(:[0-9]+)?")
+# Starting CUDA takes about a second, which a job must be able to win back.
+MIN_GPU_CORE_SECONDS = 4.0
+
+
+class Job(NamedTuple):
+    """Rough costs, which choose where a job runs and so never change its result."""
+
+    core_seconds: float  # with the CPU kernels, on one core
+    array_seconds: float  # with the array code on NumPy
+
+
+class Choice(NamedTuple):
+    gpu: int | None
+    reason: str
+
+    @property
+    def name(self) -> str:
+        return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
+
+
+def choose_device(device: str, job: Job, data_gpu: int | None = None) -> Choice:
+    """Raises GpuUnavailableError if ``device`` demands a GPU that cannot be used."""
+    if device == "cpu":
+        return Choice(None, 'device="cpu" asks for it')
+    if device != "auto":
+        number = int(device.removeprefix("cuda:")) if ":" in device else data_gpu
+        return Choice(driver.usable_gpu(number), f'device="{device}" asks for it')
+    if data_gpu is not None:
+        return Choice(driver.usable_gpu(data_gpu), "the data is there already")
+    if job.core_seconds < MIN_GPU_CORE_SECONDS:
+        return Choice(None, "the job is too small to gain from a GPU")
+    try:
+        return Choice(driver.usable_gpu(None), "the job is big enough to gain from a GPU")
+    except driver.GpuUnavailableError as error:
+        return Choice(None, str(error))
+
+
+def open_backend(choice: Choice, job: Job, n_threads: int) -> Backend:
+    if choice.gpu is None:
+        return CpuBackend(n_threads, job.array_seconds)
+    return CudaBackend(choice.gpu, n_threads)

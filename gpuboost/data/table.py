@@ -1,0 +1,29 @@
+"""A training table as the grower sees it."""
+
+from typing import NamedTuple
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.layout import Array, Bins, Codes, padded_width
+from gpuboost.data.bins import find_bins
+from gpuboost.ops.encode import encode
+
+
+class Table(NamedTuple):
+    codes: Codes
+    bins: Bins
+    n_rows: int
+    n_features: int
+    n_bins: int
+
+
+def encode_table(backend: Backend, X: Array, weights: Array | None, max_bins: int) -> Table:
+    """Bin ``X``, a float32 or float64 matrix on the backend's device."""
+    n_rows, n_features = X.shape
+    host_bins = find_bins(backend, X, weights, max_bins)
+    bins = Bins(*(backend.from_host(array) for array in host_bins))
+    codes = Codes(
+        backend.empty((n_rows, padded_width(n_features)), backend.xp.uint8),
+        backend.empty((n_features, n_rows), backend.xp.uint8),
+    )
+    encode(backend, X, bins, codes)
+    return Table(codes, bins, n_rows, n_features, int(host_bins.offsets[-1]))

@@ -1,0 +1,1 @@
+"""The scikit-learn classes: parameters, checks and fitted attributes."""

@@ -1,0 +1,121 @@
+"""Checks what users pass to ``fit`` and ``predict``, wherever it lies, and never modifies it."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.cuda.arrays import as_gpu_array, gpu_of
+from gpuboost.backends.layout import Array
+
+MAX_ROWS = 2**31 - 1
+
+
+def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
+    """``X`` as a float32 or float64 matrix, still on its own device."""
+    if gpu_of(X) is None:
+        matrix = check_array(
+            X,
+            dtype=[np.float64, np.float32],
+            ensure_all_finite=False,
+            input_name="X",
+            estimator=estimator,
+        )
+    else:
+        X = matrix = as_gpu_array(X, "X")
+        if matrix.ndim != 2 or matrix.size == 0:
+            raise ValueError(f"X must have rows and columns; got shape {matrix.shape}.")
+    if matrix.shape[0] > MAX_ROWS:
+        raise ValueError(f"X has {matrix.shape[0]:,} rows; the limit is {MAX_ROWS:,}.")
+    validate_data(estimator, X, reset=fitting, skip_check_array=True)
+    return matrix
+
+
+def check_column(values: Any, name: str, n_rows: int) -> Array:
+    """One value for each row, still on its own device."""
+    if values is None:
+        raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
+    column = np.asarray(values) if gpu_of(values) is None else as_gpu_array(values, name)
+    if name == "y" and column.shape[1:] == (1,):
+        message = "A column-vector y was passed when a 1d array was expected; it was flattened."
+        warnings.warn(message, DataConversionWarning, stacklevel=3)
+        column = column[:, 0]
+    if column.ndim != 1:
+        raise ValueError(f"{name} should be a 1d array; got shape {column.shape}.")
+    if column.shape[0] != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but {name} has {column.shape[0]} values.")
+    if column.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}.")
+    return column
+
+
+def finite_floats(backend: Backend, column: Array, name: str) -> Array:
+    """``column`` as float64 on the backend's device."""
+    xp = backend.xp
+    if column.dtype not in (np.float32, np.float64) and gpu_of(column) is None:
+        try:
+            column = column.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must hold numbers, with none missing: {error}") from error
+    floats = backend.to_float64(backend.receive(column))
+    if not xp.all(xp.isfinite(floats)):
+        raise ValueError(f"{name} contains {'NaN' if xp.any(xp.isnan(floats)) else 'infinity'}.")
+    return xp.asarray(floats, copy=True)
+
+
+def check_weights(backend: Backend, sample_weight: Any, n_rows: int) -> tuple[Array | None, int]:
+    """The weights divided by ``2**exponent`` so that the largest is in [1, 2), and that exponent.
+
+    So the unit of the weights cannot overflow anything. None stands for weights that are all 1.
+    """
+    if sample_weight is None:
+        return None, 0
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    column = check_column(sample_weight, "sample_weight", n_rows)
+    weights = finite_floats(backend, column, "sample_weight")
+    lightest, heaviest = float(backend.xp.min(weights)), float(backend.xp.max(weights))
+    if lightest < 0:
+        raise ValueError(f"sample_weight must not be negative; got {lightest}.")
+    if heaviest == 0:
+        raise ValueError("sample_weight is zero for every row; at least one must be non-zero.")
+    exponent = math.frexp(heaviest)[1] - 1
+    unit = math.ldexp(1.0, exponent)
+    return None if lightest == heaviest == unit else weights / unit, exponent
+
+
+def encode_labels(backend: Backend, y: Array) -> tuple[NDArray[Any], Array]:
+    """The sorted classes, and each row's class number on the backend's device."""
+    xp = backend.xp
+    if y.dtype.kind in "iuf":
+        labels = backend.receive(y)
+        if y.dtype.kind == "f":
+            finite_floats(backend, labels, "y")
+        ordered = xp.sort(labels, stable=False)
+        distinct = xp.concat([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+        classes, numbers = backend.to_host(distinct), xp.searchsorted(distinct, labels)
+    else:
+        classes, inverse = _sort_labels(y if gpu_of(y) is None else y.get())
+        numbers = backend.from_host(inverse)
+    with warnings.catch_warnings(action="ignore"):  # it sees each class once, and would say so
+        check_classification_targets(classes)
+    if len(classes) < 2:
+        raise ValueError(f"y holds one class, {classes[0]}; a classifier needs at least two.")
+    return classes, xp.astype(numbers, xp.uint8 if len(classes) <= 256 else xp.int64)
+
+
+def _sort_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    try:
+        classes, inverse = np.unique(y, return_inverse=True)
+        if (classes != classes).any():
+            raise TypeError("NaN is not a class")
+    except TypeError as error:
+        raise ValueError(f"y must hold labels of one kind, with none missing: {error}") from error
+    return classes, inverse

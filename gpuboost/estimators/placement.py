@@ -1,0 +1,53 @@
+"""Opens the backend for a call, and returns results to where the user's data lies."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.cuda.arrays import gpu_of, to_gpu
+from gpuboost.backends.cuda.driver import GpuUnavailableError
+from gpuboost.backends.layout import MAX_CODES, Array
+from gpuboost.backends.selection import Job, choose_device, open_backend
+from gpuboost.estimators.parameters import resolve_threads
+
+
+def fitting_job(n_rows: int, n_features: int, n_trees: int, depth: int) -> Job:
+    visits = n_rows * (n_features + 8) * (depth + 2)
+    bins = min(2**depth, n_rows) * n_features * min(n_rows, MAX_CODES)
+    return Job(
+        core_seconds=n_trees * (visits * 0.15e-9 + bins * 2e-9),
+        array_seconds=n_trees * (visits * 5e-9 + bins * 60e-9 + depth * 0.7e-3),
+    )
+
+
+def fitting_backend(estimator: Any, X: Array, n_trees: int, depth: int) -> Backend:
+    job = fitting_job(X.shape[0], X.shape[1], int(n_trees), int(depth))
+    choice = choose_device(estimator.device, job, gpu_of(X))
+    return open_backend(choice, job, resolve_threads(estimator.n_jobs))
+
+
+def predicting_backend(estimator: Any, X: Array, steps_per_row: int) -> Backend:
+    """A model predicts on the CPU where its GPU is missing: the result is the same."""
+    steps = X.shape[0] * steps_per_row
+    job = Job(core_seconds=steps * 1e-9, array_seconds=steps * 30e-9 + 0.5e-3)
+    try:
+        choice = choose_device(estimator.device, job, gpu_of(X))
+    except GpuUnavailableError:
+        choice = choose_device("cpu", job)
+    return open_backend(choice, job, resolve_threads(estimator.n_jobs))
+
+
+def deliver(backend: Backend, result: Array, like: Array) -> Array:
+    gpu = gpu_of(like)
+    return backend.to_host(result) if gpu is None else to_gpu(result, gpu)
+
+
+def labels_of(numbers: Array, classes: NDArray[Any]) -> Array:
+    gpu = gpu_of(numbers)
+    if gpu is None:
+        return classes[numbers]
+    if classes.dtype.kind not in "biuf":
+        return classes[numbers.get()]
+    with numbers.device:
+        return to_gpu(classes, gpu)[numbers]

@@ -1,0 +1,106 @@
+"""From a row's derivatives and weight to the integers that a tree sums.
+
+Each builder joins a loss's formulas to one pass over the rows, so that a backend can fuse them.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from gpuboost.formulas.elementary import maximum
+from gpuboost.formulas.fixed_point import (
+    NARROW_BITS,
+    magnitude,
+    pack,
+    scale_for,
+    to_narrow,
+    to_wide,
+)
+from gpuboost.formulas.hashing import derive
+from gpuboost.formulas.kinds import Floats, Formula, Ints, Namespace
+
+# A value of fewer steps than this is too coarse in the narrow format.
+FEW_STEPS = 16.0
+
+
+def bag_weight(xp: Namespace, weight: Floats, row: Ints, key: Ints, cutoff: Ints) -> Floats:
+    """A row's weight if this round draws it, else 0."""
+    return xp.where(derive(xp, key, row) < cutoff, weight, 0.0)
+
+
+def _occupy(xp: Namespace, hessian: Ints, weight: Floats) -> Ints:
+    """Give every row of positive weight a step of hessian, so that a zero sum means no rows."""
+    return xp.where(weight > 0.0, maximum(xp, hessian, 1), 0)
+
+
+def _count(xp: Namespace, weight: Floats) -> Ints:
+    return xp.where(weight > 0.0, 1, 0)
+
+
+@cache
+def gradient_and_peaks(gradient_of: Formula, split_hessian: Formula, hessian: Formula) -> Formula:
+    """-> gradient; magnitudes of the weighted gradient, split hessian and leaf hessian."""
+
+    def formula(xp: Namespace, weight: Floats, factor: Floats, *inputs: Any) -> tuple[Any, ...]:
+        gradient = gradient_of(xp, *inputs)
+        values = gradient, split_hessian(xp, gradient, factor), hessian(xp, gradient, factor)
+        return gradient, *(magnitude(xp, value * weight) for value in values)
+
+    return formula
+
+
+@cache
+def wide_statistics(hessian: Formula, counted: bool) -> Formula:
+    """-> gradient, hessian and, if ``counted``, count."""
+
+    def formula(
+        xp: Namespace,
+        gradient: Floats,
+        weight: Floats,
+        factor: Floats,
+        gradient_peak: Ints,
+        hessian_peak: Ints,
+        bits: Ints,
+    ) -> tuple[Ints, ...]:
+        slope = gradient * weight * scale_for(xp, gradient_peak, bits)
+        curvature = hessian(xp, gradient, factor) * weight * scale_for(xp, hessian_peak, bits)
+        statistics = to_wide(xp, slope), _occupy(xp, to_wide(xp, curvature), weight)
+        return (*statistics, _count(xp, weight)) if counted else statistics
+
+    return formula
+
+
+@cache
+def narrow_statistics(hessian: Formula, counted: bool) -> Formula:
+    """-> packed gradient and hessian; count if ``counted``; a vote on each one's precision.
+
+    A statistic's votes add up to more than 0 if over a quarter of its non-zero values are coarse.
+    """
+
+    def formula(
+        xp: Namespace,
+        gradient: Floats,
+        weight: Floats,
+        factor: Floats,
+        gradient_peak: Ints,
+        hessian_peak: Ints,
+        row: Ints,
+        key: Ints,
+    ) -> tuple[Ints, ...]:
+        slope = gradient * weight * scale_for(xp, gradient_peak, NARROW_BITS)
+        curvature = hessian(xp, gradient, factor) * weight
+        curvature = curvature * scale_for(xp, hessian_peak, NARROW_BITS)
+        noise = derive(xp, key, row)
+        word = pack(
+            xp,
+            to_narrow(xp, slope, noise >> 16),
+            _occupy(xp, to_narrow(xp, curvature, noise & 0xFFFF), weight),
+        )
+        votes = [
+            xp.where(size >= FEW_STEPS, -1, xp.where(size > 0.0, 3, 0))
+            for size in (xp.abs(slope), curvature)
+        ]
+        return (word, _count(xp, weight), *votes) if counted else (word, *votes)
+
+    return formula

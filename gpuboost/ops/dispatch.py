@@ -1,0 +1,22 @@
+"""The one place where a kernel stands in for array code."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar
+
+from gpuboost.backends.base import Backend
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def operation(
+    definition: Callable[Concatenate[Backend, Parameters], Result],
+) -> Callable[Concatenate[Backend, Parameters], Result]:
+    """Run the backend's kernel of the same name if it has one, and ``definition`` if not."""
+
+    @wraps(definition)
+    def dispatch(backend: Backend, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        return getattr(backend.kernels, definition.__name__, definition)(backend, *args, **kwargs)
+
+    return dispatch

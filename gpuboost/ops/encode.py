@@ -1,0 +1,29 @@
+"""From a table of floats to sortable columns, and to codes."""
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.layout import Array, Bins, Codes, key_limits
+from gpuboost.formulas.elementary import sort_key
+from gpuboost.formulas.splitting import MISSING_CODE
+from gpuboost.ops.dispatch import operation
+
+
+@operation
+def column_keys(backend: Backend, X: Array) -> Array:
+    """The columns of ``X`` [N, C] as integers [C, N] of the same width that sort like them."""
+    xp = backend.xp
+    dtype, width = (xp.int32, 4) if X.dtype == xp.float32 else (xp.int64, 8)
+    bits = xp.astype(backend.bitcast(X, dtype), xp.int64)
+    return xp.astype(backend.evaluate(sort_key, bits, *key_limits(width)), dtype).T
+
+
+@operation
+def encode(backend: Backend, X: Array, bins: Bins, codes: Codes) -> None:
+    """Overwrite ``codes`` with the first code whose highest value each of ``X`` does not pass."""
+    xp = backend.xp
+    codes.by_row[...] = 0
+    for feature in range(X.shape[1]):
+        values = backend.to_float64(X[:, feature])
+        found = xp.searchsorted(bins.highest[feature, 1:], values) + 1
+        column = xp.astype(xp.where(xp.isnan(values), MISSING_CODE, found), xp.uint8)
+        codes.by_feature[feature, :] = column
+        codes.by_row[:, feature] = column

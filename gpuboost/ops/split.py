@@ -1,0 +1,156 @@
+"""Finds each node's best split in its histogram.
+
+A candidate is a bin and a side for missing values: rows up to that bin's code go left. The
+highest gain wins; ties go to the feature of lowest priority, the lowest code, then missing right.
+"""
+
+from gpuboost.backends import layout
+from gpuboost.backends.base import Backend
+from gpuboost.backends.layout import Array, Bins, Growth, Statistics, Work
+from gpuboost.formulas.hashing import KEY_RANGE, feature_priority
+from gpuboost.formulas.splitting import NO_GAIN, left_is_heavier, midpoint, split_gain
+from gpuboost.ops.dispatch import operation
+from gpuboost.ops.histogram import built_nodes, statistics_of
+from gpuboost.ops.members import members_of
+
+# Bounds the temporary arrays, which hold one entry for each node and bin.
+BINS_AT_ONCE = 2**20
+
+
+@operation
+def split_histograms(
+    backend: Backend, bins: Bins, statistics: Statistics, growth: Growth, work: Work, n_drawn: int
+) -> None:
+    """Overwrite the fields from SLOT on of the nodes in ``work``, whose histograms are built.
+
+    A node chooses among ``n_drawn`` features, and draws on while none of them can split it.
+    For paired work, the parents' histograms become those of their larger children.
+    """
+    xp = backend.xp
+    span = slice(work.first_node, work.first_node + work.n_nodes)
+    growth.nodes[span, layout.SLOT] = _subtract_siblings(backend, growth, work)
+    step = max(1, BINS_AT_ONCE // growth.histograms.shape[1])
+    for first in range(span.start, span.stop, step):
+        part = slice(first, min(first + step, span.stop))
+        nodes = growth.nodes[part, :]
+        splits = xp.zeros((nodes.shape[0], layout.N_FIELDS - layout.GAIN), dtype=xp.int64)
+        splits[:, 0] = NO_GAIN
+        (impure,) = xp.nonzero(_is_impure(backend, statistics, growth, nodes))
+        if impure.shape[0]:
+            found = _best_splits(backend, bins, growth, xp.take(nodes, impure, axis=0), n_drawn)
+            backend.put(splits, impure, found)
+        growth.nodes[part, layout.GAIN :] = splits
+
+
+def _subtract_siblings(backend: Backend, growth: Growth, work: Work) -> Array:
+    """Derive the histograms that were not built. Returns each node's slot, or 0 if it is idle."""
+    xp = backend.xp
+    nodes = growth.nodes[work.first_node : work.first_node + work.n_nodes, :]
+    busy = nodes[:, layout.END] > nodes[:, layout.BEGIN]
+    order = xp.arange(work.n_nodes)
+    if not work.paired:
+        return xp.where(busy, work.first_slot + order, 0)
+    own_slot = work.first_slot + order // 2
+    parent_slot = growth.nodes[:, layout.SLOT][nodes[:, layout.PARENT]]
+    is_built = built_nodes(backend, growth, work)[order // 2] == work.first_node + order
+    derived = busy & ~is_built
+    siblings = xp.take(growth.histograms, own_slot[derived], axis=0)
+    backend.scatter_add(growth.histograms, parent_slot[derived], -siblings)
+    return xp.where(busy, xp.where(is_built, own_slot, parent_slot), 0)
+
+
+def _is_impure(backend: Backend, statistics: Statistics, growth: Growth, nodes: Array) -> Array:
+    """Whether two of each node's rows in the bag differ in target."""
+    xp = backend.xp
+    members = members_of(backend, growth, nodes, statistics.targets.shape[1])
+    in_bag = statistics_of(backend, statistics, members.tree, members.row)[1] > 0
+    owner, target = members.owner[in_bag], statistics.targets[members.tree, members.row][in_bag]
+    changes = xp.zeros(nodes.shape[0], dtype=xp.int64)
+    if owner.shape[0]:
+        changed = (owner[1:] == owner[:-1]) & (target[1:] != target[:-1])
+        backend.scatter_add(changes, owner[1:], xp.astype(changed, xp.int64))
+    return changes > 0
+
+
+def _best_splits(backend: Backend, bins: Bins, growth: Growth, nodes: Array, n_drawn: int) -> Array:
+    """The fields from GAIN on, for W nodes."""
+    xp = backend.xp
+    starts = bins.offsets[:-1]
+    every_node, every_bin = xp.arange(nodes.shape[0]), xp.arange(growth.histograms.shape[1])
+    feature_of = xp.searchsorted(starts, every_bin, side="right") - 1
+    histograms = xp.take(growth.histograms, nodes[:, layout.SLOT], axis=0)  # [W, B, S]
+    total = xp.sum(histograms[:, : int(bins.offsets[1]), :], axis=1, keepdims=True)
+
+    # Every feature's bins add up to the total, so taking it off restarts the running sum.
+    is_missing_bin = every_bin == starts[feature_of]
+    restarts = xp.astype(is_missing_bin & (every_bin > 0), xp.int64)[:, None] * total
+    with_missing = xp.cumulative_sum(histograms - restarts, axis=1)
+    missing = xp.take(histograms, starts[feature_of], axis=1)
+    without_missing = with_missing - missing
+
+    occupied = (histograms[..., 1] > 0) & ~is_missing_bin
+    limits = xp.take(growth.limits, nodes[:, layout.TREE], axis=0)
+    gains = gains_right = _gains(backend, without_missing, total, limits)
+    if xp.any(missing[..., 1] > 0):
+        gains = xp.maximum(gains_right, _gains(backend, with_missing, total, limits))
+    gains = xp.where(occupied, gains, NO_GAIN)
+
+    keys = nodes[:, layout.KEY][:, None]
+    priorities = backend.evaluate(feature_priority, keys, xp.arange(starts.shape[0]))
+    gain, best = _choose(backend, gains, priorities, feature_of, n_drawn)
+
+    feature = feature_of[best]
+    missing_left = xp.where(
+        missing[..., 1][every_node, best] > 0,
+        gains_right[every_node, best] != gain,
+        backend.evaluate(left_is_heavier, with_missing[..., 1][every_node, best], total[:, 0, 1]),
+    )
+    later = occupied & (every_bin > best[:, None]) & (feature_of == feature[:, None])
+    following = xp.where(xp.any(later, axis=1), _first(backend, later), best)
+    start = starts[feature]
+    cut, threshold = _place_threshold(backend, bins, feature, best - start, following - start)
+    fields = [feature, cut, xp.astype(missing_left, xp.int64), backend.bitcast(threshold, xp.int64)]
+    return xp.stack([gain, *(xp.where(gain == NO_GAIN, 0, field) for field in fields)], axis=1)
+
+
+def _gains(backend: Backend, left: Array, total: Array, limits: Array) -> Array:
+    xp = backend.xp
+    sums = [side[..., at] for side in (left, total) for at in (0, 1, -1)]
+    sizes = [xp.astype(limits[:, at], xp.int64) for at in (layout.MIN_LEAF, layout.MIN_SPLIT)]
+    rule = [limit[:, None] for limit in (limits[:, layout.L2], *sizes)]
+    return backend.evaluate(split_gain, *sums, *rule)
+
+
+def _choose(
+    backend: Backend, gains: Array, priorities: Array, feature_of: Array, n_drawn: int
+) -> tuple[Array, Array]:
+    """The best of ``gains`` [W, B] among the features drawn by ``priorities`` [W, F]; its bin."""
+    xp = backend.xp
+    by_bin = xp.take(priorities, feature_of, axis=1)
+    if n_drawn < priorities.shape[1]:
+        first_usable = xp.min(xp.where(gains != NO_GAIN, by_bin, KEY_RANGE), axis=1)
+        last_drawn = xp.maximum(xp.sort(priorities, axis=1)[:, n_drawn - 1], first_usable)
+        gains = xp.where(by_bin <= last_drawn[:, None], gains, NO_GAIN)
+    gain = xp.max(gains, axis=1)
+    return gain, xp.argmin(xp.where(gains == gain[:, None], by_bin, KEY_RANGE), axis=1)
+
+
+def _place_threshold(
+    backend: Backend, bins: Bins, feature: Array, code: Array, following: Array
+) -> tuple[Array, Array]:
+    """The cut and threshold halfway from ``code`` to the node's next occupied code.
+
+    The threshold never falls inside a bin, so codes and values send rows outside the bag the
+    same way. If no code follows (``following == code``), only missing values go right.
+    """
+    xp = backend.xp
+    middle = backend.evaluate(midpoint, bins.highest[feature, code], bins.lowest[feature, following])
+    middle = xp.where(following == code, xp.inf, middle)
+    reached = xp.take(bins.lowest, feature, axis=0)[:, 1:] <= middle[:, None]
+    cut = xp.sum(xp.astype(reached, xp.int64), axis=1)
+    top = bins.highest[feature, cut]
+    return cut, xp.where(top > middle, top, middle)
+
+
+def _first(backend: Backend, mask: Array) -> Array:
+    return backend.xp.argmax(backend.xp.astype(mask, backend.xp.int8), axis=1)

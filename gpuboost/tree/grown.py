@@ -1,0 +1,71 @@
+"""From the grower's node table to a model's trees."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends import layout
+from gpuboost.formulas.splitting import NO_GAIN
+from gpuboost.model.forest import LEAF, Trees
+
+
+class Grown(NamedTuple):
+    """A batch of trees on the host. A row's leaf label is ``2 * node + side``."""
+
+    nodes: NDArray[np.int64]
+    n_trees: int
+    kept: NDArray[np.int64]  # the nodes whose splits are in the trees, in rising order
+
+    @property
+    def tree_of_label(self) -> NDArray[np.int64]:
+        return np.repeat(self.nodes[:, layout.TREE], 2)
+
+    def merged_labels(self) -> NDArray[np.int64] | None:
+        """For each label, the one that stands for its leaf. None if every split was kept."""
+        dropped = self.nodes[:, layout.GAIN] != NO_GAIN
+        dropped[self.kept] = False
+        if not dropped.any():
+            return None
+        ids, parents = np.arange(len(self.nodes)), self.nodes[:, layout.PARENT]
+        leaf = np.where(dropped[parents] & (ids >= self.n_trees), parents, ids)
+        while (leaf != (higher := leaf[leaf])).any():
+            leaf = higher
+        return np.stack([2 * leaf, 2 * leaf + ~dropped[leaf]], axis=1).ravel()
+
+    def to_trees(self, values: NDArray[np.float64], gain_units: NDArray[np.float64]) -> Trees:
+        """``values`` has one for each label, and ``gain_units`` a factor for each tree's gains."""
+        ids = self.kept[np.argsort(self.nodes[self.kept, layout.TREE], kind="stable")]
+        splits = self.nodes[ids]
+        tree, child = splits[:, layout.TREE], splits[:, layout.CHILD]
+        sizes = 2 * np.bincount(tree, minlength=self.n_trees) + 1
+        roots, n_nodes = sizes.cumsum() - sizes, 2 * len(ids) + self.n_trees
+        depths = np.zeros(self.n_trees, np.int64)
+        np.maximum.at(depths, tree, splits[:, layout.DEPTH] + 1)
+
+        # Every node starts as a leaf, and then the splits overwrite theirs.
+        left = 2 * np.arange(len(ids)) + tree + 1
+        value, place = np.zeros(n_nodes), np.empty(len(self.nodes), np.int64)
+        expanded = child > 0
+        for side in (0, 1):
+            value[left + side] = values[np.where(expanded, 2 * (child + side), 2 * ids + side)]
+            place[child[expanded] + side] = left[expanded] + side
+        value[roots], place[: self.n_trees] = values[: 2 * self.n_trees : 2], roots
+        at = place[ids]
+        trees = Trees(
+            sizes=sizes,
+            depths=depths,
+            feature=np.full(n_nodes, LEAF, np.int32),
+            threshold=np.zeros(n_nodes),
+            missing_left=np.zeros(n_nodes, np.bool_),
+            left=np.zeros(n_nodes, np.int32),
+            value=value,
+            gain=np.zeros(n_nodes),
+        )
+        trees.feature[at] = splits[:, layout.FEATURE]
+        trees.threshold[at] = splits[:, layout.THRESHOLD].view(np.float64)
+        trees.missing_left[at] = splits[:, layout.MISSING_LEFT]
+        trees.left[at] = left - roots[tree]
+        trees.value[at] = 0.0
+        trees.gain[at] = splits[:, layout.GAIN].view(np.float64) * gain_units[tree]
+        return trees

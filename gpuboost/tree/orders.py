@@ -1,0 +1,95 @@
+"""Which nodes to expand next, and which splits to keep in the end."""
+
+from heapq import heappop, heappush
+from typing import Protocol
+
+import numpy as np
+
+from gpuboost.backends import layout
+from gpuboost.backends.base import Backend
+from gpuboost.backends.layout import Array
+from gpuboost.formulas.splitting import NO_GAIN
+from gpuboost.tree.grown import Grown
+
+
+class Order(Protocol):
+    def next_parents(self, nodes: Array, n_nodes: int) -> Array | None:
+        """The nodes to expand, now that the first ``n_nodes`` are evaluated; None to stop."""
+
+    def finish(self, nodes: Array) -> Grown: ...
+
+
+class Levels:
+    """Level by level, expanding the nodes that have a split. It syncs once a level."""
+
+    def __init__(self, backend: Backend, n_trees: int, max_depth: int) -> None:
+        self.backend, self.n_trees, self.levels_left = backend, n_trees, max_depth
+        self.n_nodes = 0
+
+    def next_parents(self, nodes: Array, n_nodes: int) -> Array | None:
+        first, self.n_nodes = self.n_nodes, n_nodes
+        self.levels_left -= 1
+        return self._parents(nodes, first) if self.levels_left else None
+
+    def finish(self, nodes: Array) -> Grown:
+        host = self.backend.to_host(nodes[: self.n_nodes, :])
+        return Grown(host, self.n_trees, np.flatnonzero(host[:, layout.GAIN] != NO_GAIN))
+
+    def _parents(self, nodes: Array, first: int) -> Array | None:
+        level = self.backend.to_host(nodes[first : self.n_nodes, :])
+        parents = first + np.flatnonzero(level[:, layout.GAIN] != NO_GAIN)
+        return self.backend.from_host(parents) if len(parents) else None
+
+
+class FixedLevels(Levels):
+    """Level by level, expanding every node, so that it never has to look at them."""
+
+    def __init__(self, backend: Backend, n_trees: int, max_depth: int, node_ids: Array) -> None:
+        super().__init__(backend, n_trees, max_depth)
+        self.node_ids, self.max_depth = node_ids, max_depth
+
+    def finish(self, nodes: Array) -> Grown:
+        # A backend may replay the steps without calling next_parents.
+        self.n_nodes = self.n_trees * (2**self.max_depth - 1)
+        return super().finish(nodes)
+
+    def _parents(self, nodes: Array, first: int) -> Array:
+        return self.node_ids[first : self.n_nodes]
+
+
+class BestFirst:
+    """The highest gain first, up to ``max_leaves``, in a few steps and not one for each split.
+
+    Each step replays that order over the gains known so far, and expands every node it picks.
+    Some of those later give way to better ones; their children are then merged back.
+    """
+
+    def __init__(self, backend: Backend, n_trees: int, max_depth: int, max_leaves: int) -> None:
+        self.backend, self.n_trees = backend, n_trees
+        self.max_depth, self.max_splits = max_depth, max_leaves - 1
+        self.picked: list[int] = []
+
+    def next_parents(self, nodes: Array, n_nodes: int) -> Array | None:
+        self.host = self.backend.to_host(nodes[:n_nodes, :])
+        gain, key, child, depth = (
+            self.host[:, field].tolist()
+            for field in (layout.GAIN, layout.KEY, layout.CHILD, layout.DEPTH)
+        )
+        self.picked, parents = [], []
+        for root in range(self.n_trees):
+            queue = [(0, 0, root)] if gain[root] != NO_GAIN else []
+            for splits_left in reversed(range(self.max_splits)):
+                if not queue:
+                    break
+                node = heappop(queue)[2]
+                self.picked.append(node)
+                if left := child[node]:
+                    for each in (left, left + 1):
+                        if gain[each] != NO_GAIN:
+                            heappush(queue, (-gain[each], key[each], each))
+                elif splits_left and depth[node] + 1 < self.max_depth:
+                    parents.append(node)
+        return self.backend.from_host(np.array(parents)) if parents else None
+
+    def finish(self, nodes: Array) -> Grown:
+        return Grown(self.host, self.n_trees, np.sort(np.array(self.picked, np.int64)))
