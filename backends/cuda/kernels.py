@@ -125,7 +125,9 @@ def split_histograms(
 
     planes, packed, targets = statistics
     rows = targets, planes, planes.shape[1], packed, planes.shape[2], growth.nodes, growth.rows
-    launch_warps("probe_targets", n_nodes * n_parts, *rows, work.first_node, n_nodes, n_parts, ranges)
+    launch_warps(
+        "probe_targets", n_nodes * n_parts, *rows, work.first_node, n_nodes, n_parts, ranges
+    )
 
     found = gains, ranges, n_parts, n_drawn, bins.lowest, bins.highest
     launch_warps("choose_splits", n_nodes, *histograms, *nodes, *found)

@@ -25,7 +25,9 @@ class Kernel:
         bare = re.sub(r"\b(const|__restrict__) ", "", declared)
         self.parameters = [parameter.strip().rsplit(" ", 1) for parameter in bare.split(",")]
         # Arrays whose strides the kernel is told.
-        self.strided = {"X"} | {name.removesuffix("_stride") for _, name in self.parameters if name.endswith("_stride")}
+        self.strided = {"X"} | {
+            name.removesuffix("_stride") for _, name in self.parameters if name.endswith("_stride")
+        }
 
     def __call__(self, grid: tuple[int, ...], threads: int, *values: Any, shared: int = 0) -> None:
         if shared > self.shared_limit:

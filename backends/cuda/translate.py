@@ -80,7 +80,10 @@ def elementwise_source(
     for at, (varies_by, dtype) in enumerate(inputs + outputs):
         name, c_type = f"operand{at}", ("const " if at < len(inputs) else "") + C_TYPES[dtype]
         declared, place = {
-            "row": ([f"{c_type}* {name}", f"long long {name}_stride"], "{0}[tree * {0}_stride + row]"),
+            "row": (
+                [f"{c_type}* {name}", f"long long {name}_stride"],
+                "{0}[tree * {0}_stride + row]",
+            ),
             "tree": ([f"{c_type}* {name}"], "{0}[tree]"),
             "nothing": ([f"{c_type} {name}"], "{0}"),
             "row number": ([], "row"),
@@ -98,7 +101,10 @@ def elementwise_source(
         "__device__ inline void evaluate_row(",
         "    PARAMETERS, long long tree, long long row, long long* others) {",
         *_statements(traced, places),
-        *(f"  {target} = v{result};" for target, result in zip(targets, traced.results, strict=True)),
+        *(
+            f"  {target} = v{result};"
+            for target, result in zip(targets, traced.results, strict=True)
+        ),
         "}",
         _read("elementwise.cu").replace("PARAMETERS,", ", ".join(parameters) + ","),
     ]

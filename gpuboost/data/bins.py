@@ -25,7 +25,9 @@ def find_bins(backend: Backend, X: Array, weights: Array | None, max_bins: int) 
         steps = weights * 2.0 ** (WEIGHT_BITS - 1 - n_rows.bit_length())
         weights = xp.astype(xp.ceil(steps), xp.int64)
     float_type = np.dtype(np.float32 if X.dtype == xp.float32 else np.float64)
-    bounds_of = partial(_column_bounds, backend, weights, max_bins, key_limits(float_type.itemsize)[1])
+    bounds_of = partial(
+        _column_bounds, backend, weights, max_bins, key_limits(float_type.itemsize)[1]
+    )
 
     lowest = np.full((n_features, MAX_CODES), np.nan)
     highest = np.full((n_features, MAX_CODES), np.inf)

@@ -94,7 +94,9 @@ class Booster:
         return batches
 
     def _key(self, purpose: Purpose, number: int) -> int:
-        return int(HOST.evaluate(derive, HOST.evaluate(derive, self.settings.seed, purpose), number))
+        return int(
+            HOST.evaluate(derive, HOST.evaluate(derive, self.settings.seed, purpose), number)
+        )
 
     def _draw_bag(self, number: int) -> Any:
         if self.settings.subsample == 1:

@@ -62,7 +62,9 @@ class Derivatives:
                 "The gradients overflowed float64: lower learning_rate, or scale y down."
             )
         self._wide_scales = HOST.evaluate(scale_for, peaks, self.wide_bits)
-        scales = HOST.evaluate(scale_for, peaks, NARROW_BITS if statistics.packed else self.wide_bits)
+        scales = HOST.evaluate(
+            scale_for, peaks, NARROW_BITS if statistics.packed else self.wide_bits
+        )
         return statistics, Scales(scales[GRADIENT], scales[SPLIT_HESSIAN])
 
     def sum_by_leaf(

@@ -16,7 +16,9 @@ def operation(
     """Run the backend's kernel of the same name if it has one, and ``definition`` if not."""
 
     @wraps(definition)
-    def dispatch(backend: Backend, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+    def dispatch(
+        backend: Backend, /, *args: Parameters.args, **kwargs: Parameters.kwargs
+    ) -> Result:
         return getattr(backend.kernels, definition.__name__, definition)(backend, *args, **kwargs)
 
     return dispatch

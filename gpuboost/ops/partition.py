@@ -70,7 +70,8 @@ def assign_leaves(
 
 def _sides(backend: Backend, codes: Codes, nodes: Array, members: Members) -> Array:
     feature, cut, missing_left = (
-        nodes[:, field][members.owner] for field in (layout.FEATURE, layout.CUT, layout.MISSING_LEFT)
+        nodes[:, field][members.owner]
+        for field in (layout.FEATURE, layout.CUT, layout.MISSING_LEFT)
     )
     code = backend.xp.astype(codes.by_feature[feature, members.row], backend.xp.int64)
     return backend.evaluate(code_side, code, cut, missing_left)

@@ -144,7 +144,9 @@ def _place_threshold(
     same way. If no code follows (``following == code``), only missing values go right.
     """
     xp = backend.xp
-    middle = backend.evaluate(midpoint, bins.highest[feature, code], bins.lowest[feature, following])
+    middle = backend.evaluate(
+        midpoint, bins.highest[feature, code], bins.lowest[feature, following]
+    )
     middle = xp.where(following == code, xp.inf, middle)
     reached = xp.take(bins.lowest, feature, axis=0)[:, 1:] <= middle[:, None]
     cut = xp.sum(xp.astype(reached, xp.int64), axis=1)

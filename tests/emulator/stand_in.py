@@ -2,7 +2,7 @@
 
 import itertools
 from functools import partial
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 from . import creation
 from .arrays import DeviceArray
@@ -57,7 +57,8 @@ class StandIn:
             get_current_stream=lambda: machine.stream,
             runtime=runtime,
         )
-        self.cupy = SimpleNamespace(
+        self.cupy = ModuleType("cupy")
+        vars(self.cupy).update(
             RawModule=partial(RawModule, machine, edit or (lambda source: source), seeds),
             add=SimpleNamespace(at=partial(creation.add_at, machine)),
             asarray=partial(creation.asarray, machine),
