@@ -1,0 +1,94 @@
+"""A task reads a block of the table's rows, a column at a time, while they stay in cache."""
+
+import numpy as np
+
+from gpuboost.backends.cpu.backend import CpuBackend
+from gpuboost.backends.cpu.compiling import kernel, routine
+from gpuboost.backends.cpu.matrix import Matrix, item, matrix_of
+from gpuboost.backends.cpu.memory import pointer, recast
+from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
+from gpuboost.backends.cpu.translate import inline
+from gpuboost.backends.layout import MAX_CODES, Array, Bins, Codes, key_limits
+from gpuboost.formulas import elementary
+from gpuboost.formulas.splitting import MISSING_CODE
+
+BLOCK_ROWS = 512
+
+sort_key = inline(elementary.sort_key)
+
+
+def column_keys(backend: CpuBackend, X: Array) -> Array:
+    keys = backend.empty(X.shape[::-1], f"i{X.itemsize}")
+    bits = matrix_of(X.view(keys.dtype))
+    _column_keys(backend.team.summon(), bits, *key_limits(X.itemsize), keys)
+    return keys
+
+
+def encode(backend: CpuBackend, X: Array, bins: Bins, codes: Codes) -> None:
+    team = backend.team
+    _encode(team.summon(), team.scratch, matrix_of(X), bins.offsets, bins.highest, *codes)
+
+
+@kernel
+def _column_keys(board: Array, bits: Matrix, infinity: int, largest: int, keys: Array) -> None:
+    share(board, -(-keys.shape[1] // BLOCK_ROWS), _key_block, (bits, infinity, largest, keys))
+
+
+@routine
+def _key_block(
+    task: int, thread: int, bits: Matrix, infinity: int, largest: int, keys: Array
+) -> None:
+    n_columns, n_rows = keys.shape
+    for column in range(n_columns):
+        target = pointer(keys, column * n_rows)
+        for row in range(task * BLOCK_ROWS, min((task + 1) * BLOCK_ROWS, n_rows)):
+            target[row] = sort_key(item(bits, row, column), infinity, largest)
+
+
+@kernel
+def _encode(
+    board: Array,
+    scratch: Array,
+    X: Matrix,
+    offsets: Array,
+    highest: Array,
+    by_row: Array,
+    by_feature: Array,
+) -> None:
+    n_tasks = -(-len(by_row) // BLOCK_ROWS)
+    share(board, n_tasks, _encode_block, (scratch, X, offsets, highest, by_row, by_feature))
+
+
+@routine
+def _encode_block(
+    task: int,
+    thread: int,
+    scratch: Array,
+    X: Matrix,
+    offsets: Array,
+    highest: Array,
+    by_row: Array,
+    by_feature: Array,
+) -> None:
+    (n_rows, width), first = by_row.shape, task * BLOCK_ROWS
+    size = min(BLOCK_ROWS, n_rows - first)
+    passed = pointer(scratch, thread * SCRATCH_WORDS)
+    values = recast(pointer(passed, BLOCK_ROWS), np.float64)
+    block = pointer(by_row, first * width)
+    for at in range(size * width):
+        block[at] = 0
+    for feature in range(len(by_feature)):
+        for at in range(size):
+            values[at], passed[at] = item(X, first + at, feature), 0
+        # All the rows take each step of the bisection together, so that none waits for a load.
+        step = MAX_CODES // 2
+        while step > 0:
+            if step < offsets[feature + 1] - offsets[feature]:
+                edges = pointer(highest, feature * MAX_CODES + step)
+                for at in range(size):
+                    passed[at] += step & -np.int64(edges[passed[at]] < values[at])
+            step >>= 1
+        column = pointer(by_feature, feature * n_rows + first)
+        for at in range(size):
+            code = passed[at] + 1 if values[at] == values[at] else MISSING_CODE
+            column[at] = block[at * width + feature] = code

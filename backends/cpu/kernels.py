@@ -1,0 +1,23 @@
+"""The operations of gpuboost.ops as Numba kernels, from the modules of the same names."""
+
+from gpuboost.backends.cpu.elementwise import add_leaves, map_rows, sum_by_leaf
+from gpuboost.backends.cpu.encode import column_keys, encode
+from gpuboost.backends.cpu.histogram import histogram
+from gpuboost.backends.cpu.partition import assign_leaves, partition
+from gpuboost.backends.cpu.split import split_histograms
+from gpuboost.backends.cpu.team import Team
+from gpuboost.backends.cpu.traverse import traverse
+
+__all__ = [
+    "Team",
+    "add_leaves",
+    "assign_leaves",
+    "column_keys",
+    "encode",
+    "histogram",
+    "map_rows",
+    "partition",
+    "split_histograms",
+    "sum_by_leaf",
+    "traverse",
+]

@@ -1,0 +1,87 @@
+"""Pointers and atomics for kernels. Unlike an array, a pointer never tests for a negative index."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from gpuboost.backends.cpu.compiling import intrinsic
+
+INT32, INT64 = ir.IntType(32), ir.IntType(64)
+
+
+def first_item(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """The LLVM pointer behind an array or a pointer."""
+    if isinstance(kind, types.Array):
+        return context.make_array(kind)(context, builder, value).data
+    return value
+
+
+def emit_prefetch(builder: Any, address: Any) -> None:
+    byte_pointer = ir.IntType(8).as_pointer()
+    kind = ir.FunctionType(ir.VoidType(), [byte_pointer, INT32, INT32, INT32])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [byte_pointer], kind)
+    builder.call(function, [builder.bitcast(address, byte_pointer), INT32(0), INT32(3), INT32(1)])
+
+
+@intrinsic
+def pointer(typing: Any, items: Any, offset: Any) -> Any:
+    """Points ``offset`` items past the start of a contiguous array, or past a pointer."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.gep(first_item(context, builder, items, values[0]), [values[1]])
+
+    return types.CPointer(items.dtype)(items, types.int64), generate
+
+
+@intrinsic
+def recast(typing: Any, items: Any, dtype: Any) -> Any:
+    """The same memory as a pointer to another type."""
+    result = types.CPointer(dtype.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = first_item(context, builder, items, values[0])
+        return builder.bitcast(start, context.get_value_type(result))
+
+    return result(items, dtype), generate
+
+
+@intrinsic
+def load_like(typing: Any, address: Any, example: Any) -> Any:
+    """The number of ``example``'s type at an address, which need not be aligned."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(builder.inttoptr(values[0], values[1].type.as_pointer()), align=1)
+
+    return example(types.int64, example), generate
+
+
+@intrinsic
+def atomic_load(typing: Any, words: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        target = builder.gep(first_item(context, builder, words, values[0]), [values[1]])
+        return builder.load_atomic(target, "acquire", 8)
+
+    return types.int64(words, types.int64), generate
+
+
+@intrinsic
+def atomic_add(typing: Any, words: Any, at: Any, amount: Any) -> Any:
+    """Returns the value before."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        target = builder.gep(first_item(context, builder, words, values[0]), [values[1]])
+        return builder.atomic_rmw("add", target, values[2], "acq_rel")
+
+    return types.int64(words, types.int64, types.int64), generate
+
+
+@intrinsic
+def atomic_replace(typing: Any, words: Any, at: Any, expected: Any, new: Any) -> Any:
+    """Store ``new`` if the word is ``expected``, and return whether it was."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        target = builder.gep(first_item(context, builder, words, values[0]), [values[1]])
+        return builder.extract_value(builder.cmpxchg(target, *values[2:], "acq_rel", "acquire"), 1)
+
+    return types.boolean(words, types.int64, types.int64, types.int64), generate

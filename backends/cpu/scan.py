@@ -1,0 +1,92 @@
+"""Scores every split of one feature's bins [n_codes, n_statistics].
+
+The candidates are the occupied codes with missing values on the right; then, if any are missing,
+the same codes with them on the left.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.cpu.compiling import routine
+from gpuboost.backends.cpu.members import Pointer
+from gpuboost.backends.cpu.memory import pointer
+from gpuboost.backends.cpu.spans import WIDTH, map_span, program
+from gpuboost.backends.cpu.translate import inline
+from gpuboost.backends.layout import L2, MAX_CODES, MIN_LEAF, MIN_SPLIT
+from gpuboost.formulas import splitting
+from gpuboost.formulas.kinds import Ints, Namespace
+from gpuboost.formulas.splitting import NO_GAIN
+from gpuboost.formulas.trace import trace
+
+# Where each candidate's left sums and gain are kept in the spare memory, and the best gain.
+GRADIENTS, HESSIANS, COUNTS, GAINS, BEST = range(0, 5 * (2 * MAX_CODES + 16), 2 * MAX_CODES + 16)
+
+
+def _gain_to_store_and_reduce(xp: Namespace, *inputs: Any) -> tuple[Ints, Ints]:
+    gain = splitting.split_gain(xp, *inputs)
+    return gain, gain
+
+
+_KINDS = trace(splitting.split_gain).inputs
+WIDE_GAINS = program(_gain_to_store_and_reduce, _KINDS, "max")
+NARROW_GAINS = program(_gain_to_store_and_reduce, _KINDS, "max", small=True)
+left_is_heavier = inline(splitting.left_is_heavier)
+
+
+@routine
+def best_gain(
+    bins: Pointer, n_codes: int, n_statistics: int, limits: Pointer, packed: bool, spare: Pointer
+) -> Any:
+    gradients, hessians = pointer(spare, GRADIENTS), pointer(spare, HESSIANS)
+    counts = pointer(spare, COUNTS if n_statistics == 3 else HESSIANS)
+    gradient = hessian = count = size = 0
+    for code in range(1, n_codes):
+        own = pointer(bins, code * n_statistics)
+        own_hessian = own[1]
+        gradient, hessian = gradient + own[0], hessian + own_hessian
+        if n_statistics == 3:
+            counts[size] = count = count + own[2]
+        gradients[size], hessians[size] = gradient, hessian
+        size += own_hessian != 0
+    if size == 0:
+        return NO_GAIN
+    missing = bins[0], bins[1], bins[n_statistics - 1]
+    totals = gradient + missing[0], hessian + missing[1], counts[size - 1] + missing[2]
+    if missing[1]:
+        for at in range(size):
+            gradients[size + at] = gradients[at] + missing[0]
+            hessians[size + at] = hessians[at] + missing[1]
+            counts[size + at] = counts[at] + missing[2]
+        size *= 2
+    for at in range(WIDTH):  # fills the last vector with splits that leave no rows on the left
+        counts[size + at] = 0
+
+    rule = limits[L2], np.int64(limits[MIN_LEAF]), np.int64(limits[MIN_SPLIT])
+    inputs, span = (gradients, hessians, counts, *totals, *rule), (0, (size + WIDTH - 1) & -WIDTH)
+    spare[BEST] = NO_GAIN
+    if packed:
+        map_span(NARROW_GAINS, inputs, (pointer(spare, GAINS),), 0, span, pointer(spare, BEST))
+    else:
+        map_span(WIDE_GAINS, inputs, (pointer(spare, GAINS),), 0, span, pointer(spare, BEST))
+    return spare[BEST]
+
+
+@routine
+def locate(
+    bins: Pointer, n_codes: int, n_statistics: int, gain: int, spare: Pointer
+) -> tuple[int, int, bool]:
+    """The first code with the ``gain`` that best_gain just found, the occupied code that follows
+    it (itself if none does), and whether missing values go left."""
+    size, hessians, gains = 0, pointer(spare, HESSIANS), pointer(spare, GAINS)
+    codes = pointer(spare, GRADIENTS)
+    for code in range(1, n_codes):
+        codes[size] = code
+        size += bins[code * n_statistics + 1] != 0
+    at = 0
+    while gains[at] != gain and not (bins[1] and gains[size + at] == gain):
+        at += 1
+    missing_left = (
+        gains[at] != gain if bins[1] else left_is_heavier(hessians[at], hessians[size - 1])
+    )
+    return codes[at], codes[min(at + 1, size - 1)], missing_left

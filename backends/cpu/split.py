@@ -1,0 +1,173 @@
+"""Tasks first find the best gain of each node and feature, and then each node's split."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends import layout
+from gpuboost.backends.cpu.backend import CpuBackend
+from gpuboost.backends.cpu.compiling import kernel, routine
+from gpuboost.backends.cpu.members import Pointer, built_node, node_at, size_of
+from gpuboost.backends.cpu.memory import pointer, recast
+from gpuboost.backends.cpu.scan import best_gain, locate
+from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
+from gpuboost.backends.cpu.translate import inline
+from gpuboost.backends.layout import MAX_CODES, TREE, Array, Bins, Growth, Statistics, Work
+from gpuboost.formulas import hashing, splitting
+from gpuboost.formulas.hashing import KEY_RANGE
+from gpuboost.formulas.splitting import NO_GAIN
+
+TASK_FEATURES = 16
+
+feature_priority = inline(hashing.feature_priority)
+midpoint = inline(splitting.midpoint)
+
+
+def split_histograms(
+    backend: CpuBackend,
+    bins: Bins,
+    statistics: Statistics,
+    growth: Growth,
+    work: Work,
+    n_drawn: int,
+) -> None:
+    team, gains = backend.team, np.empty((work.n_nodes, len(bins.lowest)), np.int64)
+    search = team.scratch, growth.histograms, bins.offsets, growth.limits, statistics.packed
+    rows = growth.rows, statistics.planes, statistics.targets
+    choice = n_drawn, bins.lowest, bins.highest
+    _split_histograms(team.summon(), growth.nodes, tuple(work), gains, search, rows, choice)
+
+
+@kernel
+def _split_histograms(
+    board: Array, nodes: Array, work: Work, gains: Array, search: Any, rows: Any, choice: Any
+) -> None:
+    first_node, n_jobs, paired, first_slot = work
+    for index in range(len(gains)):
+        number, job = first_node + index, index >> paired
+        node, slot = node_at(nodes, number), first_slot + job
+        if number != built_node(nodes, first_node, paired, job):
+            slot = nodes[node[layout.PARENT], layout.SLOT]
+        node[layout.SLOT] = slot if size_of(nodes, number) else 0
+    n_tasks = n_jobs * -(-gains.shape[1] // TASK_FEATURES)
+    share(board, n_tasks, _scan_features, (nodes, work, gains, search))
+    share(board, len(gains), _choose_split, (nodes, first_node, gains, search, rows, choice))
+
+
+@routine
+def _bins_of(histograms: Array, slot: int, first_bin: int) -> Pointer:
+    return pointer(histograms, (slot * histograms.shape[1] + first_bin) * histograms.shape[2])
+
+
+@routine
+def _scan_features(
+    task: int, thread: int, nodes: Array, work: Work, gains: Array, search: Any
+) -> None:
+    """Derives the bins that were not built, and writes to ``gains`` [nodes, features]."""
+    first_node, _, paired, first_slot = work
+    scratch, histograms, offsets, limits, packed = search
+    n_features, n_statistics = gains.shape[1], histograms.shape[2]
+    n_parts, spare = -(-n_features // TASK_FEATURES), pointer(scratch, thread * SCRATCH_WORDS)
+    job, part = task // n_parts, task % n_parts
+    for feature in range(part * n_features // n_parts, (part + 1) * n_features // n_parts):
+        n_codes = offsets[feature + 1] - offsets[feature]
+        built = _bins_of(histograms, first_slot + job, offsets[feature])
+        for index in range(job << paired, (job + 1) << paired):
+            if size_of(nodes, first_node + index) == 0:
+                continue
+            node = node_at(nodes, first_node + index)
+            bins = _bins_of(histograms, node[layout.SLOT], offsets[feature])
+            if node[layout.SLOT] != first_slot + job:
+                for at in range(n_codes * n_statistics):
+                    bins[at] -= built[at]
+            own_limits = pointer(limits, 3 * node[TREE])
+            gains[index, feature] = best_gain(
+                bins, n_codes, n_statistics, own_limits, packed, spare
+            )
+
+
+@routine
+def _choose_split(
+    index: int,
+    thread: int,
+    nodes: Array,
+    first_node: int,
+    gains: Array,
+    search: Any,
+    rows: Any,
+    choice: Any,
+) -> None:
+    """Overwrites the node's fields from GAIN on."""
+    scratch, histograms, offsets, limits, packed = search
+    n_drawn, all_lowest, all_highest = choice
+    node, n_features = node_at(nodes, first_node + index), gains.shape[1]
+    for field in range(layout.GAIN, layout.N_FIELDS):
+        node[field] = NO_GAIN if field == layout.GAIN else 0
+    if not _is_impure(node, rows[0], rows[1], packed, rows[2]):
+        return
+    feature = _choose_feature(
+        pointer(gains, index * n_features), n_features, n_drawn, node[layout.KEY]
+    )
+    if feature < 0:
+        return
+
+    n_codes, spare = (
+        offsets[feature + 1] - offsets[feature],
+        pointer(scratch, thread * SCRATCH_WORDS),
+    )
+    bins = _bins_of(histograms, node[layout.SLOT], offsets[feature])
+    gain = best_gain(
+        bins, n_codes, histograms.shape[2], pointer(limits, 3 * node[TREE]), packed, spare
+    )
+    code, following, missing_left = locate(bins, n_codes, histograms.shape[2], gain, spare)
+    lowest, highest = (
+        pointer(all_lowest, feature * MAX_CODES),
+        pointer(all_highest, feature * MAX_CODES),
+    )
+    threshold = np.inf if following == code else midpoint(highest[code], lowest[following])
+    while code + 1 < n_codes and lowest[code + 1] <= threshold:
+        code += 1
+    node[layout.GAIN], node[layout.FEATURE] = gain, feature
+    node[layout.CUT], node[layout.MISSING_LEFT] = code, missing_left
+    recast(node, np.float64)[layout.THRESHOLD] = (
+        highest[code] if highest[code] > threshold else threshold
+    )
+
+
+@routine
+def _is_impure(node: Pointer, rows: Array, planes: Array, packed: bool, targets: Array) -> bool:
+    """Whether two of the node's rows in the bag differ in target, which nearly always shows at once."""
+    tree, seen, first = node[TREE], False, 0.0
+    for position in range(node[layout.BEGIN], node[layout.END]):
+        row = rows[position] if node[layout.DEPTH] else position - tree * targets.shape[1]
+        if planes[tree, 1 - packed, row] != 0:
+            if seen and targets[tree, row] != first:
+                return True
+            seen, first = True, targets[tree, row]
+    return False
+
+
+@routine
+def _choose_feature(gains: Pointer, n_features: int, n_drawn: int, key: int) -> int:
+    """The best of the drawn features, or -1 if no feature has a split."""
+    last_drawn = KEY_RANGE
+    if n_drawn < n_features:
+        last_drawn, bit = 0, KEY_RANGE // 2
+        while bit:  # finds the n_drawn-th lowest priority
+            n_below = 0
+            for feature in range(n_features):
+                n_below += feature_priority(key, feature) < last_drawn + bit
+            last_drawn, bit = last_drawn + (bit if n_below < n_drawn else 0), bit >> 1
+        first_usable = KEY_RANGE
+        for feature in range(n_features):
+            if gains[feature] != NO_GAIN:
+                first_usable = min(first_usable, feature_priority(key, feature))
+        last_drawn = max(last_drawn, first_usable)
+    best, gain, priority = -1, NO_GAIN, -1
+    for feature in range(n_features):
+        own = feature_priority(key, feature)
+        if own <= last_drawn and (
+            gains[feature] > gain or (gains[feature] == gain and own < priority)
+        ):
+            best, gain, priority = feature, gains[feature], own
+    return best

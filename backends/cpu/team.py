@@ -1,0 +1,149 @@
+"""The threads of one call. They take tasks in compiled code, without the GIL.
+
+Handing work to a Python thread costs tens of microseconds, and a tree does it dozens of times. So
+helpers watch a board in memory while work keeps coming, and sleep once it stops. The caller takes
+tasks too and never waits for a helper to arrive, so a busy machine costs little. Nothing outlives
+the call, which makes ``fork`` and concurrent calls safe.
+"""
+
+import sys
+from threading import Event, Thread
+from typing import Any, Self
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from gpuboost.backends.cpu.compiling import intrinsic, kernel, routine
+from gpuboost.backends.cpu.memory import INT64, atomic_add, atomic_load, atomic_replace
+from gpuboost.backends.host import HOST
+from gpuboost.backends.layout import Array
+
+# The words of the board. Those that threads contend for have cache lines to themselves.
+UNCLAIMED, CLOSED, N_TASKS, FUNCTION, ARGUMENTS, UNFINISHED, N_THREADS = 0, 1, 2, 3, 4, 8, 16
+SCRATCH_WORDS = 80 * 1024
+# How often a thread looks at the board between yields, and how often it yields before it sleeps.
+LOOKS_PER_YIELD = 2**12
+YIELDS_BEFORE_SLEEP = 2**10
+
+_TASK = ir.FunctionType(ir.VoidType(), [INT64, INT64, INT64])
+yield_core = types.ExternalFunction(
+    "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
+)
+
+
+class Team:
+    def __init__(self, n_threads: int) -> None:
+        self.n_threads = n_threads
+        self._board = HOST.empty((N_THREADS + 1,), np.int64)
+        self._board[:] = 0
+        self._board[N_THREADS] = n_threads
+        # A line for each thread, for use inside one task.
+        self.scratch = HOST.empty((n_threads, SCRATCH_WORDS), np.int64)
+        self._awake = Event()
+        self._helpers: list[Thread] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._board[CLOSED] = 1
+        self._awake.set()
+        for helper in self._helpers:
+            helper.join()
+
+    def summon(self) -> Array:
+        """Wake the helpers, and return the board for a kernel to ``share`` its tasks on."""
+        if not self._awake.is_set():
+            self._awake.set()
+            for thread in range(len(self._helpers) + 1, self.n_threads):
+                helper = Thread(target=self._help, args=(thread,), daemon=True)
+                helper.start()
+                self._helpers.append(helper)
+        return self._board
+
+    def _help(self, thread: int) -> None:
+        while not self._board[CLOSED]:
+            self._awake.wait()
+            _serve(self._board, thread)
+            self._awake.clear()
+        self._awake.set()  # another helper may be waiting on what this one cleared
+
+
+@intrinsic
+def share(typing: Any, board: Any, n_tasks: Any, task: Any, arguments: Any) -> Any:
+    """Call ``task(index, thread, *arguments)`` for each index below ``n_tasks``, on any threads."""
+    compiled = task.dispatcher.get_compile_result(
+        types.none(types.int64, types.int64, *map(types.unliteral, arguments))
+    )
+    arguments = types.Tuple(compiled.signature.args[2:])
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        stored = cgutils.alloca_once_value(builder, values[3])
+        entry = ir.Function(builder.module, _TASK, builder.module.get_unique_name("task"))
+        entry.linkage = "internal"
+        inner = ir.IRBuilder(entry.append_basic_block())
+        loaded = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(entry.args[2], stored.type)))
+        context.add_linking_libs([compiled.library])
+        context.call_internal_no_propagate(
+            inner, compiled.fndesc, compiled.signature, [*entry.args[:2], *loaded]
+        )
+        inner.ret_void()
+
+        posting = types.none(board, types.int64, types.int64, types.int64)
+        addresses = builder.ptrtoint(entry, INT64), builder.ptrtoint(stored, INT64)
+        post = context.get_function(typing.resolve_value_type(_post), posting)
+        return post(builder, [*values[:2], *addresses])
+
+    _post.compile((board, types.int64, types.int64, types.int64))
+    return types.none(board, types.int64, task, arguments), generate
+
+
+@intrinsic
+def _call(typing: Any, function: Any, index: Any, thread: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.call(builder.inttoptr(values[0], _TASK.as_pointer()), values[1:])
+
+    return types.none(*[types.int64] * 4), generate
+
+
+@routine
+def _take_tasks(board: Array, thread: int) -> None:
+    while True:
+        unclaimed = atomic_load(board, UNCLAIMED)
+        if unclaimed == 0:
+            return
+        # The posting cannot change while a claimed task is unfinished.
+        if atomic_replace(board, UNCLAIMED, unclaimed, unclaimed - 1):
+            _call(board[FUNCTION], board[N_TASKS] - unclaimed, thread, board[ARGUMENTS])
+            atomic_add(board, UNFINISHED, -1)
+
+
+@routine
+def _post(board: Array, n_tasks: int, function: int, arguments: int) -> None:
+    if n_tasks == 1:
+        _call(function, 0, 0, arguments)
+        return
+    board[N_TASKS] = board[UNFINISHED] = n_tasks
+    board[FUNCTION], board[ARGUMENTS] = function, arguments
+    atomic_add(board, UNCLAIMED, n_tasks)
+    _take_tasks(board, 0)
+    looks = 0
+    while atomic_load(board, UNFINISHED) > 0:
+        looks += 1
+        if looks > 64 * LOOKS_PER_YIELD:
+            yield_core()
+
+
+@kernel
+def _serve(board: Array, thread: int) -> None:
+    """Take tasks until none has come for a few milliseconds."""
+    looks = 0
+    while looks < LOOKS_PER_YIELD * YIELDS_BEFORE_SLEEP and not atomic_load(board, CLOSED):
+        looks += 1
+        if atomic_load(board, UNCLAIMED) > 0:
+            _take_tasks(board, thread)
+            looks = 0
+        elif looks % LOOKS_PER_YIELD == 0:
+            yield_core()

@@ -1,0 +1,67 @@
+"""Say which device gpuboost would use, and why."""
+
+import argparse
+import math
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import gpuboost
+from gpuboost.backends.selection import Job, choose_device
+from gpuboost.estimators.parameters import resolve_threads
+
+JOBS = {"Small jobs": Job(0.0, 0.0), "Large jobs": Job(math.inf, math.inf)}
+# Enough for the narrow statistics that large tables use.
+CHECK_ROWS = 25_000
+
+
+def _fitted(device: str, n_jobs: int, kernels: bool) -> list[Any]:
+    """The trees and predictions of a classifier and a regressor."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(CHECK_ROWS, 10))
+    y = X[:, 0] * X[:, 1] + X[:, 2] + random.normal(size=CHECK_ROWS)
+    X[random.random(X.shape) < 0.1] = np.nan
+    shared = {"n_estimators": 5, "max_depth": 5, "subsample": 0.8, "random_state": 0}
+    options: dict[str, Any] = {**shared, "device": device, "n_jobs": n_jobs}
+    with gpuboost.config_context(kernels=kernels):
+        classifier = gpuboost.GradientBoostingClassifier(update="newton", **options).fit(X, y > 0)
+        regressor = gpuboost.GradientBoostingRegressor(**options).fit(X, y)
+        predictions = classifier.predict_proba(X).tobytes(), regressor.predict(X).tobytes()
+    return [classifier.forest_, regressor.forest_, *predictions]
+
+
+def _backends() -> Iterator[tuple[str, str, int, bool]]:
+    for n_threads in sorted({1, resolve_threads(None)}):
+        yield f"cpu, kernels on {n_threads} thread(s)", "cpu", n_threads, True
+    choice = choose_device("auto", JOBS["Large jobs"])
+    if choice.gpu is not None:
+        yield f"{choice.name}, array code", choice.name, -1, False
+        yield f"{choice.name}, kernels", choice.name, -1, True
+
+
+def _check() -> bool:
+    expected, all_same = _fitted("cpu", 1, kernels=False), True
+    print("cpu, array code: the reference", flush=True)
+    for name, device, n_jobs, kernels in _backends():
+        same = _fitted(device, n_jobs, kernels) == expected
+        print(f"{name}: {'the same bits' if same else 'DIFFERENT'}", flush=True)
+        all_same &= same
+    return all_same
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m gpuboost", description=__doc__)
+    check = "also train on every backend present, and exit with 1 unless the bits agree"
+    parser.add_argument("--check", action="store_true", help=check)
+    options = parser.parse_args(arguments)
+    print(f'gpuboost {gpuboost.__version__}, {resolve_threads(None)} CPU core(s), device="auto"')
+    for name, job in JOBS.items():
+        choice = choose_device("auto", job)
+        print(f"{name} run on {choice.name}: {choice.reason}")
+    return int(options.check and not _check())
+
+
+if __name__ == "__main__":
+    sys.exit(main())
