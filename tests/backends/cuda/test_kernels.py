@@ -1,0 +1,156 @@
+"""Proof of the kernels with no GPU: they compile, need every guard they have, and rarely sync."""
+
+import dataclasses
+import itertools
+import re
+from importlib.resources import files
+
+import numpy as np
+import pytest
+
+import gpuboost as gb
+from gpuboost.backends.cuda.launcher import OPTIONS
+from gpuboost.ensemble import derivatives
+
+from ...emulator import KernelError
+from ...emulator.nvrtc import compile_for
+from ...support import fit, make_table, predictions
+from ...targets import TARGETS, emulated_gpu
+
+pytestmark = pytest.mark.emulated
+
+FILES = {
+    file.name: file.read_text(encoding="utf-8")
+    for file in sorted(files("gpuboost.backends.cuda").iterdir(), key=lambda file: file.name)
+    if file.name.endswith((".cu", ".cuh"))
+}
+# Comments are matched only so that what they mention is passed over.
+GUARD = re.compile(r"//.*|\b(__syncthreads|__syncwarp|atomic[A-Z]\w*)\s*\(")
+UNGUARDED = """
+#define no__syncthreads()
+#define no__syncwarp(...)
+#define UNGUARDED(name, updated) template <class T, class U> \\
+  __device__ T no##name(T* at, U value) { const T old = *at; *at = updated; return old; }
+UNGUARDED(atomicAdd, old + value)
+UNGUARDED(atomicOr, old | value)
+UNGUARDED(atomicExch, value)
+UNGUARDED(atomicMax, old > value ? old : value)
+UNGUARDED(atomicMin, old < value ? old : value)
+"""
+KERNELS = TARGETS["emulated-kernels"]
+
+
+def guards_in(text):
+    return [match for match in GUARD.finditer(text) if match[1]]
+
+
+GUARDS = {
+    f"{name}:{text.count(chr(10), 0, match.start()) + 1}-{match[1]}": (text, number)
+    for name, text in FILES.items()
+    for number, match in enumerate(guards_in(text))
+}
+
+
+def forests(device):
+    """Fits with wide and narrow statistics, in which blocks share nodes and handle several."""
+    for n_rows in (6000, derivatives.MIN_NARROW_ROWS):
+        yield fit(*make_table(n_rows, 3), device=device, max_depth=4, n_estimators=1).forest_
+
+
+@pytest.fixture(scope="module")
+def expected_forests():
+    with gb.config_context(kernels=False):
+        return list(forests("cpu"))
+
+
+def goes_wrong(expected_forests, edit):
+    with emulated_gpu(edit=edit), KERNELS.active():
+        try:
+            return any(a != b for a, b in zip(forests("cuda"), expected_forests, strict=True))
+        except KernelError:
+            return True
+
+
+def test_the_unedited_kernels_pass_what_the_edited_ones_must_fail(expected_forests):
+    assert {"__syncthreads", "atomicAdd"} <= {name.split("-")[-1] for name in GUARDS}
+    assert not goes_wrong(expected_forests, lambda source: UNGUARDED + source)
+
+
+@pytest.mark.parametrize("name", GUARDS)
+def test_taking_out_a_barrier_or_an_atomic_is_caught(expected_forests, name):
+    text, number = GUARDS[name]
+
+    def take_out(source):
+        # A file is found by its opening, since parameters are filled in further down.
+        before, opening, after = source.partition(text[:80])
+        if not opening:
+            return UNGUARDED + source
+        rest = opening + after
+        at = guards_in(rest)[number].start()
+        return f"{UNGUARDED}{before}{rest[:at]}no{rest[at:]}"
+
+    assert goes_wrong(expected_forests, take_out)
+
+
+@pytest.fixture(scope="module")
+def sources():
+    """The source of every module that some fit or prediction builds."""
+    pytest.importorskip("cuda.bindings.nvrtc")
+    found = {}
+    variants = itertools.product([0, 2, 3], ["gradient", "newton"], [False, True], [False, True])
+    with (
+        emulated_gpu(edit=lambda source: found.setdefault(source, source)) as gpu,
+        KERNELS.active(),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for n_classes, update, weighted, narrow in variants:
+            patch.setattr(derivatives, "MIN_NARROW_ROWS", 0 if narrow else 1000)
+            X, y = make_table(30, 1, n_classes)
+            options = {"update": update, "n_estimators": 1, "max_depth": 2, "device": "cuda"}
+            for extra in ({}, {"min_samples_leaf": 2, "subsample": 0.9 if weighted else 1}):
+                weights = np.linspace(1, 2, 30) if weighted else None
+                predictions(fit(X, y, weights, **options, **extra), X)
+    declared = re.findall(r"__global__ void (?:\S+ )?(\w+)\(", "".join(FILES.values()))
+    assert set(gpu.counts.kernels) == set(declared)
+    return list(found)
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90])
+def test_nvrtc_builds_every_kernel_and_leaves_nothing_to_fuse(sources, architecture):
+    for source in sources:
+        ptx, _ = compile_for(source, architecture, OPTIONS)
+        assert ptx.count(".entry ") == source.count("__global__")
+        # The assembler is free to fuse arithmetic that names no rounding mode.
+        assert not re.findall(r"\b(?:fma\.\S+|(?:add|sub|mul)\.f64)", ptx)
+
+
+def cost_of_a_tree(n_rows, max_depth):
+    """What one more round adds to the counts, once the first have compiled and allocated."""
+    totals = []
+    for n_estimators in (2, 3):
+        with emulated_gpu() as gpu, KERNELS.active():
+            X, y = make_table(n_rows, 2)
+            fit(X, y, n_estimators=n_estimators, max_depth=max_depth, device="cuda")
+        totals.append(dataclasses.replace(gpu.counts, kernels=gpu.counts.kernels.total()))
+    return {name: vars(totals[1])[name] - before for name, before in vars(totals[0]).items()}
+
+
+def test_a_deeper_tree_syncs_no_more_and_is_still_one_graph():
+    shallow, deep = cost_of_a_tree(500, 2), cost_of_a_tree(500, 7)
+    assert deep["kernels"] > shallow["kernels"]
+    assert deep["graph_launches"] == 1
+    for name in ("syncs", "launches", "operations"):
+        assert deep[name] == shallow[name], name
+
+
+def test_more_rows_cost_a_tree_no_more_launches_syncs_or_transfers():
+    assert cost_of_a_tree(derivatives.MIN_NARROW_ROWS, 3) == cost_of_a_tree(70_000, 3)
+
+
+def test_a_table_on_the_gpu_never_crosses_to_the_host():
+    X, y = make_table(40_000, 4)
+    with emulated_gpu() as gpu, KERNELS.active():
+        table = gpu.cupy.asarray(X), gpu.cupy.asarray(y)
+        gpu.counts.reset()
+        fit(*table, device="auto").predict(table[0])
+    assert gpu.counts.bytes_to_host + gpu.counts.bytes_to_device < y.nbytes

@@ -1,0 +1,55 @@
+import functools
+import os
+import shutil
+from contextlib import nullcontext
+
+import pytest
+
+import gpuboost as gb
+from gpuboost.backends.cuda import driver
+
+pytest.register_assert_rewrite("tests.support", "tests.ops.watching")
+
+from .targets import TARGETS, as_parameters, emulated_gpu  # noqa: E402
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        driver.usable_gpu(None)
+    except gb.GpuUnavailableError as error:
+        return str(error).split(". ")[0]
+    return None
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and why_no_gpu():
+            item.add_marker(pytest.mark.skip(reason=why_no_gpu()))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("emulated") and not shutil.which("g++"):
+        stop = pytest.fail if "CI" in os.environ else pytest.skip
+        stop("The CUDA emulator needs g++, which is not on the PATH.")
+
+
+@pytest.fixture(autouse=True)
+def _array_code_by_default():
+    """What "auto" picks depends on the jobs that came before, and so on the order of the tests."""
+    with gb.config_context(kernels=False):
+        yield
+
+
+@pytest.fixture(params=as_parameters(TARGETS))
+def target(request):
+    """Runs the test on every backend in turn. Give estimators `device=target.device`."""
+    target = TARGETS[request.param]
+    with emulated_gpu() if target.marker == "emulated" else nullcontext(), target.active():
+        yield target
+
+
+@pytest.fixture
+def backend(target):
+    with target.backend() as backend:
+        yield backend

@@ -1,0 +1,98 @@
+"""Each operation of a fit, from the same state, on a backend and in array code."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+from gpuboost.backends import layout
+from gpuboost.formulas.fixed_point import NARROW_BITS
+
+from ..support import make_table
+from ..targets import against_numpy, on
+from .watching import OPERATIONS, compare_on, jobs_of, statistics_by_row, watch_fit
+
+SHAPES = [(1, 1), (2, 3), (31, 4), (32, 5), (33, 70), (255, 9), (257, 33), (1025, 17), (2049, 32)]
+COUNTED = {"update": "newton", "min_samples_leaf": 3}
+
+
+def compare_fit(backend, X, y, weights=None, **parameters):
+    """Returns the calls to `histogram`."""
+    names, histograms = set(), []
+
+    def check(call):
+        compare_on(backend, call)
+        names.add(call.name)
+        if call.name == "histogram":
+            histograms.append(call.before)
+
+    watch_fit(check, X, y, weights, **parameters)
+    assert names == set(OPERATIONS)
+    return histograms
+
+
+@against_numpy
+@pytest.mark.parametrize(("n_rows", "n_features"), SHAPES)
+def test_ragged_sizes(backend, n_rows, n_features):
+    random = np.random.default_rng(n_rows)
+    n_classes = int(random.choice([0, 2, 3])) if n_rows > 2 else 0
+    dtype = random.choice(["float32", "float64"])
+    compare_fit(
+        backend,
+        *make_table(n_rows, n_features, n_classes, dtype=dtype),
+        narrow=random.random() < 0.5,
+        max_features=int(random.integers(1, 2 * n_features + 1)),
+        max_depth=4,
+        n_estimators=1,
+    )
+
+
+@against_numpy
+@pytest.mark.parametrize("packed", [False, True], ids=["wide", "packed"])
+@pytest.mark.parametrize("counted", [False, True], ids=["uncounted", "counted"])
+@pytest.mark.parametrize("n_features", [2, 7, 37])
+def test_each_format_of_statistics(backend, packed, counted, n_features):
+    X, y = make_table(701, n_features, 3)
+    parameters = {"subsample": 0.8, "l2_regularization": 0.5} | (COUNTED if counted else {})
+    for call in compare_fit(backend, X, y, narrow=packed, n_estimators=1, **parameters):
+        assert call.statistics.packed == packed
+        assert call.growth.histograms.shape[2] == 2 + counted
+
+
+@against_numpy
+def test_idle_nodes_among_busy_ones(backend):
+    calls = compare_fit(backend, *make_table(90, 3, 4), max_depth=7, n_estimators=1)
+    jobs = jobs_of(calls[-1].growth, calls[-1].work)
+    assert 0 < (jobs[..., layout.BEGIN] == jobs[..., layout.END]).mean() < 1
+
+
+@against_numpy
+@pytest.mark.parametrize("max_leaf_nodes", [None, 9], ids=["unlimited", "best-first"])
+def test_scattered_parents(backend, max_leaf_nodes):
+    X, y = make_table(300, 2, 0, missing=0.3)
+    compare_fit(backend, X, y, max_depth=None, max_leaf_nodes=max_leaf_nodes, n_estimators=1)
+
+
+@against_numpy
+@pytest.mark.parametrize(("sign", "n_features"), [(1, 1), (-1, 5)])
+def test_a_bin_of_extreme_narrow_values_does_not_overflow(backend, sign, n_features):
+    n_rows, nearly_two = 280_001, np.nextafter(2, 0)
+    X, y = np.zeros((n_rows, n_features), np.float32), np.full(n_rows, -sign * 1.0)
+    X[1::2, 0], y[1:100:2] = 1, sign
+    weights = np.full(n_rows, nearly_two)
+    calls = compare_fit(backend, X, y, weights, init="zero", max_depth=2, n_estimators=1)
+    assert calls[0].statistics.packed
+    typical = np.median(statistics_by_row(calls[0].statistics, 0), axis=0)
+    assert typical.tolist() == [sign * 2**NARROW_BITS, 2**NARROW_BITS]
+
+
+@on("cpu-1", "emulated-kernels")
+def test_kernels_stand_in_for_the_hot_operations(backend):
+    """A kernel whose name is misspelt would quietly leave the array code to run."""
+    offered = {name for name in OPERATIONS if hasattr(backend.kernels, name)}
+    assert offered >= {"encode", "histogram", "split_histograms", "partition", "traverse"}
+    for name in offered:
+        kernel, definition = getattr(backend.kernels, name), OPERATIONS[name]
+        assert [*inspect.signature(kernel).parameters] == [
+            *inspect.signature(definition).parameters
+        ]
