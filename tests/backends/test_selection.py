@@ -75,6 +75,6 @@ def test_results_return_to_the_gpu_of_the_data(kernels, device, used):
         model = fit(*table, device=device)
         predicted = model.predict(table[0])
         assert (model.device_, gpu.cupy.cuda.runtime.getDevice()) == (used, 0)
-        with gpu.cupy.cuda.Device(1):
-            np.testing.assert_array_equal(predicted.get(), expected_labels)
+    assert predicted.device.id == 1
+    np.testing.assert_array_equal(predicted.get(), expected_labels)
     assert_same_model(model, expected)

@@ -179,7 +179,7 @@ class DeviceArray:
     # Transfers
 
     def get(self, stream=None, order="C", out=None):
-        data = self._operand()
+        data = self._data  # CuPy switches to the array's device for a download
         self._machine.count_download(data.nbytes)
         if out is None:
             return data.copy(order)

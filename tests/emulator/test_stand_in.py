@@ -148,6 +148,7 @@ def test_arrays_are_used_on_their_own_device(gpu, x):
     with cuda.Device(1):
         assert gpu.xp.zeros(3).__dlpack_device__() == (2, 1)
         assert x[1:].device.id == 0
+        assert x.get().shape == x.shape
         with pytest.raises(ValueError, match="device 0, but 1 is current"):
             x + 1
     assert cuda.runtime.getDevice() == 0
