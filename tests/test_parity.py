@@ -28,6 +28,7 @@ CASES = {
     "deep": ((400, 6, 2), False, {"max_depth": 12, "n_estimators": 2}),
     "saturated": ((60, 2, 3), False, {"learning_rate": 40.0, "n_estimators": 6}),
     "large": ((LARGE, 28, 0), False, {"max_depth": 5}),
+    "large, wide": ((LARGE, 70, 0), False, {"min_samples_leaf": 900, "subsample": 0.9}),
     "large, newton": ((LARGE, 4, 2), False, {**NEWTON, "min_samples_leaf": 50, "max_depth": 8}),
     "large, multiclass": ((LARGE, 9, 3), True, {**BEST_FIRST, "subsample": 0.7}),
     "over 65,535 rows": ((140_001, 3, 2), False, {**NEWTON, "n_estimators": 2}),
