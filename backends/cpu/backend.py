@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, ClassVar, Self
 
+import numpy as np
+
 from gpuboost.backends.base import Item, Result
 from gpuboost.backends.host import HostBackend
+from gpuboost.backends.layout import Array
 from gpuboost.config import kernel_setting
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ class CpuBackend(HostBackend):
 
     def __init__(self, n_threads: int, array_seconds: float) -> None:
         self.n_threads = n_threads if array_seconds >= MIN_THREADED_ARRAY_SECONDS else 1
+        self._spare = np.empty(0, np.uint8)
         wanted = kernel_setting.get()
         if wanted == "auto":
             CpuBackend.array_seconds_spent += array_seconds
@@ -38,6 +42,12 @@ class CpuBackend(HostBackend):
         if self.kernels is not None:
             self.team = self._exits.enter_context(self.kernels.Team(self.n_threads))
         return self
+
+    def spare_bytes(self, size: int) -> Array:
+        """Memory for use inside one operation. Keeping it spares the page faults of new memory."""
+        if len(self._spare) != size:
+            self._spare = np.empty(size, np.uint8)
+        return self._spare
 
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         if self.n_threads == 1 or self.kernels is None:

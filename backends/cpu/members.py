@@ -10,9 +10,6 @@ from gpuboost.backends.layout import BEGIN, DEPTH, END, N_FIELDS, TREE, Array
 
 Pointer = Any
 
-# A plan is int64[jobs, 2]: each job's node (-1 to skip it), and how many pieces end with its own.
-NODE, PIECES = 0, 1
-
 
 @routine
 def node_at(nodes: Array, number: int) -> Pointer:
@@ -49,24 +46,22 @@ def rows_at(
 
 
 @routine
-def cut_pieces(nodes: Array, plan: Array, most_rows: int) -> int:
-    """Complete a plan whose nodes are set, and return how many pieces it has."""
-    n_pieces = 0
-    for job in range(len(plan)):
-        if plan[job, NODE] >= 0:
-            n_pieces += -(-size_of(nodes, plan[job, NODE]) // most_rows)
-        plan[job, PIECES] = n_pieces
-    return n_pieces
+def count_parts(n_threads: int, n_jobs: int, n_rows: int, part_rows: int) -> int:
+    """How many parts each job has: as many for each thread, of about ``part_rows`` or fewer."""
+    return n_threads * (1 + n_rows // (n_threads * n_jobs * part_rows))
 
 
 @routine
-def find_piece(nodes: Array, plan: Array, piece: int) -> tuple[int, int, int]:
-    """A piece's job, first position and size."""
-    job, above = 0, len(plan) - 1
-    while job < above:
-        middle = (job + above) >> 1
-        job, above = (middle + 1, above) if plan[middle, PIECES] <= piece else (job, middle)
-    before = plan[job - 1, PIECES] if job else 0
-    n_pieces, size = plan[job, PIECES] - before, size_of(nodes, plan[job, NODE])
-    low, high = (piece - before) * size // n_pieces, (piece - before + 1) * size // n_pieces
-    return job, node_at(nodes, plan[job, NODE])[BEGIN] + low, high - low
+def piece_of(
+    node: Pointer, task: int, n_jobs: int, n_parts: int, least_rows: int
+) -> tuple[int, int]:
+    """The first position and the size of task ``part * n_jobs + job``.
+
+    A node's rows are kept in order, so one part of every node is about one range of the table.
+    A small node has fewer pieces than parts, and its job decides which parts are empty.
+    """
+    part, job, size = task // n_jobs, task % n_jobs, node[END] - node[BEGIN]
+    n_pieces = max(1, min(n_parts, size // least_rows))
+    turn = part * n_pieces + n_parts - 1 - job * n_parts // n_jobs
+    low, high = turn // n_parts * size // n_pieces, (turn + n_pieces) // n_parts * size // n_pieces
+    return node[BEGIN] + low, high - low

@@ -66,6 +66,15 @@ def atomic_load(typing: Any, words: Any, at: Any) -> Any:
 
 
 @intrinsic
+def atomic_store(typing: Any, words: Any, at: Any, new: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        target = builder.gep(first_item(context, builder, words, values[0]), [values[1]])
+        builder.store_atomic(values[2], target, "release", 8)
+
+    return types.none(words, types.int64, types.int64), generate
+
+
+@intrinsic
 def atomic_add(typing: Any, words: Any, at: Any, amount: Any) -> Any:
     """Returns the value before."""
 

@@ -4,6 +4,9 @@ Handing work to a Python thread costs tens of microseconds, and a tree does it d
 helpers watch a board in memory while work keeps coming, and sleep once it stops. The caller takes
 tasks too and never waits for a helper to arrive, so a busy machine costs little. Nothing outlives
 the call, which makes ``fork`` and concurrent calls safe.
+
+Each thread is dealt a run of tasks, and helps with the others' only after its own. It therefore
+meets the same rows in kernel after kernel, and finds them in its own cache.
 """
 
 import sys
@@ -16,12 +19,19 @@ from numba import types
 from numba.core import cgutils
 
 from gpuboost.backends.cpu.compiling import intrinsic, kernel, routine
-from gpuboost.backends.cpu.memory import INT64, atomic_add, atomic_load, atomic_replace
+from gpuboost.backends.cpu.memory import (
+    INT64,
+    atomic_add,
+    atomic_load,
+    atomic_replace,
+    atomic_store,
+)
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import Array
 
-# The words of the board. Those that threads contend for have cache lines to themselves.
-UNCLAIMED, CLOSED, N_TASKS, FUNCTION, ARGUMENTS, UNFINISHED, N_THREADS = 0, 1, 2, 3, 4, 8, 16
+# The words of the board. Those that threads contend for have a pair of cache lines to themselves.
+CLOSED, N_THREADS, FUNCTION, ARGUMENTS, UNFINISHED, RUNS = 0, 1, 16, 17, 32, 48
+RUN_WORDS = 16  # a thread's run is one word: its first unclaimed task << 32 | how many are left
 SCRATCH_WORDS = 80 * 1024
 # How often a thread looks at the board between yields, and how often it yields before it sleeps.
 LOOKS_PER_YIELD = 2**12
@@ -36,7 +46,7 @@ yield_core = types.ExternalFunction(
 class Team:
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
-        self._board = HOST.empty((N_THREADS + 1,), np.int64)
+        self._board = HOST.empty((RUNS + n_threads * RUN_WORDS,), np.int64)
         self._board[:] = 0
         self._board[N_THREADS] = n_threads
         # A line for each thread, for use inside one task.
@@ -110,14 +120,19 @@ def _call(typing: Any, function: Any, index: Any, thread: Any, arguments: Any) -
 
 @routine
 def _take_tasks(board: Array, thread: int) -> None:
-    while True:
-        unclaimed = atomic_load(board, UNCLAIMED)
-        if unclaimed == 0:
-            return
-        # The posting cannot change while a claimed task is unfinished.
-        if atomic_replace(board, UNCLAIMED, unclaimed, unclaimed - 1):
-            _call(board[FUNCTION], board[N_TASKS] - unclaimed, thread, board[ARGUMENTS])
-            atomic_add(board, UNFINISHED, -1)
+    """Work through this thread's run from the front, then the others' from the back."""
+    for turn in range(board[N_THREADS]):
+        at, n_done = RUNS + (thread + turn) % board[N_THREADS] * RUN_WORDS, 0
+        run = atomic_load(board, at)
+        while run & 0xFFFFFFFF:
+            task = (run >> 32) + ((run & 0xFFFFFFFF) - 1 if turn else 0)
+            # The posting cannot change while a claimed task is unfinished.
+            if atomic_replace(board, at, run, run - 1 + (0 if turn else 2**32)):
+                _call(board[FUNCTION], task, thread, board[ARGUMENTS])
+                n_done += 1
+            run = atomic_load(board, at)
+        if n_done:
+            atomic_add(board, UNFINISHED, -n_done)
 
 
 @routine
@@ -125,9 +140,11 @@ def _post(board: Array, n_tasks: int, function: int, arguments: int) -> None:
     if n_tasks == 1:
         _call(function, 0, 0, arguments)
         return
-    board[N_TASKS] = board[UNFINISHED] = n_tasks
-    board[FUNCTION], board[ARGUMENTS] = function, arguments
-    atomic_add(board, UNCLAIMED, n_tasks)
+    board[FUNCTION], board[ARGUMENTS], board[UNFINISHED] = function, arguments, n_tasks
+    n_threads = board[N_THREADS]
+    for thread in range(n_threads):
+        first, last = thread * n_tasks // n_threads, (thread + 1) * n_tasks // n_threads
+        atomic_store(board, RUNS + thread * RUN_WORDS, first << 32 | last - first)
     _take_tasks(board, 0)
     looks = 0
     while atomic_load(board, UNFINISHED) > 0:
@@ -142,7 +159,7 @@ def _serve(board: Array, thread: int) -> None:
     looks = 0
     while looks < LOOKS_PER_YIELD * YIELDS_BEFORE_SLEEP and not atomic_load(board, CLOSED):
         looks += 1
-        if atomic_load(board, UNCLAIMED) > 0:
+        if atomic_load(board, RUNS + thread * RUN_WORDS) & 0xFFFFFFFF:
             _take_tasks(board, thread)
             looks = 0
         elif looks % LOOKS_PER_YIELD == 0:

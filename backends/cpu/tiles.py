@@ -1,4 +1,4 @@
-"""The innermost loop of a histogram: rows added to a tile of features that fits the L1 cache."""
+"""The innermost loop of a histogram: rows added to a tile of features."""
 
 from typing import Any
 
@@ -7,63 +7,75 @@ from numba import types
 from numba.core import cgutils
 
 from gpuboost.backends.cpu.compiling import intrinsic
-from gpuboost.backends.cpu.memory import INT64, emit_prefetch
+from gpuboost.backends.cpu.memory import INT32, INT64, emit_prefetch
 from gpuboost.backends.layout import MAX_CODES
 
 # A little over MAX_CODES, so that the same code of every feature does not share one cache set.
 FEATURE_CELLS = MAX_CODES + 8
-MAX_TILE_FEATURES = 16
-PREFETCH_ROWS = 16
+TILE_FEATURES = 32
+PREFETCH_ROWS = 24
 
 
 @intrinsic
 def add_rows(
-    typing: Any,
-    cells: Any,
-    n_features: Any,
-    codes: Any,
-    width: Any,
-    rows: Any,
-    values: Any,
-    size: Any,
-    cell: Any,
+    typing: Any, cells: Any, n_features: Any, codes: Any, rows: Any, planes: Any, words: Any
 ) -> Any:
-    """``cells[f, codes[rows[i] * width + f]] += values[i]``, all pointers, for each i and f.
+    """``cells[f, code] += statistics`` for each of the rows and a tile's features.
 
-    Cells and values have as many words as the tuple ``cell``, and add as one vector. ``rows`` is
-    read PREFETCH_ROWS past its size. There is a fully unrolled loop for each ``n_features``.
+    ``codes`` is a pointer to the tile in row 0 and the width of a row, ``rows`` a pointer and a
+    size, and ``planes`` a pointer and a plane's size. ``words`` is the plane of each word of a
+    cell, and they add as one vector.
+    There is an unrolled loop for each even number of features, which loads four codes at a time.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        cells, n_features, codes, width, rows, values, size, _ = arguments
-        cell_type = INT64 if len(cell) == 1 else ir.VectorType(INT64, len(cell))
-        cells, values = (builder.bitcast(p, cell_type.as_pointer()) for p in (cells, values))
+        cell = INT64 if len(words) == 1 else ir.VectorType(INT64, len(words))
+        table = builder.bitcast(arguments[0], cell.as_pointer())
+        (tile, width), (members, size), (plane, n_rows), numbers = (
+            cgutils.unpack_tuple(builder, given) for given in arguments[2:]
+        )
+        sources = [builder.gep(plane, [builder.mul(number, n_rows)]) for number in numbers]
+        last = builder.sub(size, INT64(1))
 
-        def codes_of(at: Any) -> Any:
-            row = builder.sext(builder.load(builder.gep(rows, [at])), INT64)
-            return builder.gep(codes, [builder.mul(row, width)])
+        def addresses(at: Any) -> list[Any]:
+            row = builder.zext(builder.load(builder.gep(members, [at])), INT64)
+            quads = builder.bitcast(
+                builder.gep(tile, [builder.mul(row, width)]), INT32.as_pointer()
+            )
+            return [quads, *(builder.gep(source, [row]) for source in sources)]
+
+        def add_row(at: Any, count: int) -> None:
+            ahead = builder.add(at, INT64(PREFETCH_ROWS))
+            for address in addresses(
+                builder.select(builder.icmp_signed("<", ahead, last), ahead, last)
+            ):
+                emit_prefetch(builder, address)
+            quads, *statistics = addresses(at)
+            parts = [builder.load(address) for address in statistics]
+            value = parts[0] if len(parts) == 1 else cell(ir.Undefined)
+            for lane, part in enumerate(parts if len(parts) > 1 else []):
+                value = builder.insert_element(value, part, INT32(lane))
+            # The last plane is 0 only for rows outside the bag.
+            with builder.if_then(builder.icmp_signed("!=", parts[-1], INT64(0)), likely=True):
+                for feature in range(count):
+                    if feature % 4 == 0:
+                        quad = builder.load(builder.gep(quads, [INT64(feature // 4)]), align=1)
+                    code = builder.and_(builder.lshr(quad, INT32(8 * (feature % 4))), INT32(255))
+                    first = builder.gep(table, [builder.zext(code, INT64)])
+                    target = builder.gep(first, [INT64(feature * FEATURE_CELLS)])
+                    builder.store(builder.add(builder.load(target), value), target)
 
         done = builder.append_basic_block()
-        switch = builder.switch(n_features, done)
-        for count in range(1, MAX_TILE_FEATURES // len(cell) + 1):
+        switch = builder.switch(
+            builder.add(arguments[1], builder.and_(arguments[1], INT64(1))), done
+        )
+        for count in range(2, TILE_FEATURES + 1, 2):
             case = builder.append_basic_block()
             switch.add_case(INT64(count), case)
             builder.position_at_end(case)
             with cgutils.for_range(builder, size) as loop:
-                emit_prefetch(builder, codes_of(builder.add(loop.index, INT64(PREFETCH_ROWS))))
-                row_codes, value = (
-                    codes_of(loop.index),
-                    builder.load(builder.gep(values, [loop.index])),
-                )
-                for feature in range(count):
-                    code = builder.zext(
-                        builder.load(builder.gep(row_codes, [INT64(feature)])), INT64
-                    )
-                    target = builder.gep(cells, [builder.add(code, INT64(feature * FEATURE_CELLS))])
-                    builder.store(builder.add(builder.load(target), value), target)
+                add_row(loop.index, count)
             builder.branch(done)
         builder.position_at_end(done)
 
-    return types.none(
-        cells, types.int64, codes, types.int64, rows, values, types.int64, cell
-    ), generate
+    return types.none(cells, types.int64, codes, rows, planes, words), generate
