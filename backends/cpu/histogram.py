@@ -146,15 +146,13 @@ def _flush(
     n_statistics: int,
     adding: bool,
 ) -> None:
-    if not adding:
-        for at in range(n_codes * n_statistics):
-            bins[at] = 0
     if len(words) == 1:  # a constant stride lets the commonest case vectorise
         n_statistics = 2
     for code in range(n_codes):
         sums, own = pointer(bins, code * n_statistics), pointer(cells, code * len(words))
-        gradient, hessian = unpack(own[0]) if packed else (own[0], own[1])
-        sums[0] += gradient
-        sums[1] += hessian
+        gradient, hessian = unpack(own[0]) if packed or len(words) == 1 else (own[0], own[1])
         if n_statistics == 3:
-            sums[2] += own[2 - packed]
+            sums[2] = own[2 - packed] + (sums[2] if adding else 0)
+        if adding:
+            gradient, hessian = gradient + sums[0], hessian + sums[1]
+        sums[0], sums[1] = gradient, hessian

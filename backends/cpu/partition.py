@@ -7,21 +7,20 @@ import numpy as np
 from gpuboost.backends import layout
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
-from gpuboost.backends.cpu.members import Pointer, count_parts, node_at, piece_of, rows_at, size_of
+from gpuboost.backends.cpu.members import Pointer, node_at, piece_of, rows_at
 from gpuboost.backends.cpu.memory import pointer, recast
-from gpuboost.backends.cpu.sieve import LANES, sift
-from gpuboost.backends.cpu.team import N_THREADS, SCRATCH_WORDS, share
+from gpuboost.backends.cpu.sieve import LANES, code_side, mark_sides, sift
+from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
 from gpuboost.backends.cpu.translate import inline
 from gpuboost.backends.layout import BEGIN, CHILD, DEPTH, END, GAIN, Array, Codes, Growth
-from gpuboost.formulas import hashing, splitting
+from gpuboost.formulas import hashing
 from gpuboost.formulas.splitting import NO_GAIN
 
-BLOCK_ROWS = 1024
+BLOCK_ROWS = 2048
 MIN_PIECE_ROWS = 512
-PART_ROWS = 2**15
+PART_ROWS = 2**16
 
 child_key = inline(hashing.child_key)
-code_side = inline(splitting.code_side)
 
 
 def partition(
@@ -29,8 +28,7 @@ def partition(
 ) -> None:
     team, half = backend.team, len(growth.rows) // 2
     state = team.scratch, codes.by_feature, growth.nodes, growth.rows
-    most_parts = team.n_threads + half // (len(parents) * PART_ROWS)
-    counts = np.empty((most_parts + 1) * len(parents), np.int64)
+    counts = np.empty(_count_parts(team.n_threads, codes, len(parents)) * len(parents), np.int64)
     _partition(team.summon(), state, parents, first_child, backend.spare_bytes(half), counts)
 
 
@@ -39,7 +37,14 @@ def assign_leaves(
 ) -> None:
     team = backend.team
     state = team.scratch, codes.by_feature, growth.nodes, growth.rows
-    _assign_leaves(team.summon(), state, n_nodes, leaves)
+    n_parts = _count_parts(team.n_threads, codes, n_nodes)
+    _assign_leaves(team.summon(), state, n_nodes, n_parts, leaves)
+
+
+def _count_parts(n_threads: int, codes: Codes, n_jobs: int) -> int:
+    """Parts whose share of a column stays in cache from node to node, if the nodes are large."""
+    part_rows = max(PART_ROWS, n_jobs * MIN_PIECE_ROWS // 2)
+    return n_threads * (1 + len(codes.by_row) // (n_threads * part_rows))
 
 
 @kernel
@@ -47,15 +52,13 @@ def _partition(
     board: Array, state: Any, parents: Array, first_child: int, sides: Array, counts: Array
 ) -> None:
     """Find each row's side, count each piece's right rows, and then move the rows in order."""
-    nodes, n_jobs, n_rows = state[2], len(parents), 0
-    for parent in parents:
-        n_rows += size_of(nodes, parent)
-    n_parts = count_parts(board[N_THREADS], n_jobs, n_rows, PART_ROWS)
+    nodes, n_jobs = state[2], len(parents)
+    n_parts = len(counts) // n_jobs
     share(board, n_parts * n_jobs, _find_sides, (state, parents, n_parts, sides, counts))
     for job in range(n_jobs):
         n_right = 0
         for task in range(job, n_parts * n_jobs, n_jobs):
-            counts[task], n_right = n_right, n_right + counts[task]
+            counts[task] = n_right = n_right + counts[task]
         _open_children(nodes, parents[job], first_child + 2 * job, n_right, len(sides))
     share(board, n_parts * n_jobs, _move_rows, (state, parents, n_parts, sides, counts))
 
@@ -77,39 +80,34 @@ def _open_children(nodes: Array, number: int, left: int, n_right: int, half: int
 
 
 @routine
-def _sides_of_codes(node: Pointer, sides: Pointer) -> None:
-    """Looking a side up is quicker than working it out."""
-    cut, missing_left = node[layout.CUT], node[layout.MISSING_LEFT]
-    has_split = node[GAIN] != NO_GAIN
-    for code in range(layout.MAX_CODES):
-        sides[code] = code_side(code, cut, missing_left) if has_split else 0
+def _rule_of(node: Pointer, by_feature: Array) -> tuple[Pointer, int, int]:
+    """A split's column, cut and side for missing values. With no split, every row goes left."""
+    column = pointer(by_feature, node[layout.FEATURE] * by_feature.shape[1])
+    if node[GAIN] == NO_GAIN:
+        return column, layout.MAX_CODES, 1
+    return column, node[layout.CUT], node[layout.MISSING_LEFT]
+
+
+@routine
+def _sides_at(sides: Array, begin: int, first: int) -> Pointer:
+    """A piece that starts at position ``begin`` keeps its rows' sides, as bits, from that byte."""
+    return pointer(sides, begin % len(sides) + (first - begin) // LANES)
 
 
 @routine
 def _find_sides(
-    task: int,
-    thread: int,
-    state: Any,
-    parents: Array,
-    n_parts: int,
-    all_sides: Array,
-    counts: Array,
+    task: int, thread: int, state: Any, parents: Array, n_parts: int, sides: Array, counts: Array
 ) -> None:
     scratch, by_feature, nodes, rows = state
-    node, n_rows, n_right = node_at(nodes, parents[task % len(parents)]), by_feature.shape[1], 0
+    node, n_right = node_at(nodes, parents[task % len(parents)]), 0
     begin, size = piece_of(node, task, len(parents), n_parts, MIN_PIECE_ROWS)
-    if size and node[GAIN] != NO_GAIN:
-        side_of = recast(pointer(scratch, thread * SCRATCH_WORDS), np.uint8)
-        spare = recast(pointer(side_of, layout.MAX_CODES), np.int32)
-        column = pointer(by_feature, node[layout.FEATURE] * n_rows)
-        _sides_of_codes(node, side_of)
-        for first in range(begin, begin + size, BLOCK_ROWS):
-            n_members = min(BLOCK_ROWS, begin + size - first)
-            members = rows_at(rows, node, n_rows, first, n_members, spare)
-            sides = pointer(all_sides, first % len(all_sides))
-            for at in range(n_members):
-                sides[at] = side = side_of[np.int64(column[np.int64(members[at])])]
-                n_right += side
+    spare = recast(pointer(scratch, thread * SCRATCH_WORDS), np.int32)
+    column, cut, missing_left = _rule_of(node, by_feature)
+    for first in range(begin, begin + size if node[GAIN] != NO_GAIN else 0, BLOCK_ROWS):
+        n_members = min(BLOCK_ROWS, begin + size - first)
+        members = rows_at(rows, node, by_feature.shape[1], first, n_members, spare)
+        own_sides = _sides_at(sides, begin, first)
+        n_right += mark_sides(column, cut, missing_left, members, n_members, own_sides)
     counts[task] = n_right
 
 
@@ -120,34 +118,31 @@ def _move_rows(
     state: Any,
     parents: Array,
     n_parts: int,
-    all_sides: Array,
-    rights_before: Array,
+    sides: Array,
+    rights_so_far: Array,
 ) -> None:
     scratch, by_feature, nodes, rows = state
     node = node_at(nodes, parents[task % len(parents)])
     begin, size = piece_of(node, task, len(parents), n_parts, MIN_PIECE_ROWS)
     if size == 0 or node[GAIN] == NO_GAIN:
         return
-    left = pointer(rows, nodes[node[CHILD], BEGIN] + begin - node[BEGIN] - rights_before[task])
-    right = pointer(rows, nodes[node[CHILD] + 1, BEGIN] + rights_before[task])
+    before = rights_so_far[task - len(parents)] if task >= len(parents) else 0
+    left = nodes[node[CHILD], BEGIN] + begin - node[BEGIN] - before
+    right, n_right = nodes[node[CHILD] + 1, BEGIN] + before, rights_so_far[task] - before
+    left_end, right_end = left + size - n_right, right + n_right
     spare = recast(pointer(scratch, thread * SCRATCH_WORDS), np.int32)
-    lefts, rights = pointer(spare, BLOCK_ROWS + LANES), pointer(spare, 2 * BLOCK_ROWS + 32 * LANES)
     for first in range(begin, begin + size, BLOCK_ROWS):
         n_members = min(BLOCK_ROWS, begin + size - first)
         members = rows_at(rows, node, by_feature.shape[1], first, n_members, spare)
-        n_right = sift(
-            members, pointer(all_sides, first % len(all_sides)), n_members, lefts, rights
+        own_sides, spans = (
+            _sides_at(sides, begin, first),
+            ((left, left_end), (right, right_end)),
         )
-        for at in range(n_members - n_right):
-            left[at] = lefts[at]
-        for at in range(n_right):
-            right[at] = rights[at]
-        left, right = pointer(left, n_members - n_right), pointer(right, n_right)
+        left, right = sift(members, own_sides, n_members, pointer(rows, 0), spans[0], spans[1])
 
 
 @kernel
-def _assign_leaves(board: Array, state: Any, n_nodes: int, leaves: Array) -> None:
-    n_parts = count_parts(board[N_THREADS], n_nodes, leaves.size, PART_ROWS // 8)
+def _assign_leaves(board: Array, state: Any, n_nodes: int, n_parts: int, leaves: Array) -> None:
     share(board, n_parts * n_nodes, _label_rows, (state, n_nodes, n_parts, leaves))
 
 
@@ -158,17 +153,15 @@ def _label_rows(
     scratch, by_feature, nodes, rows = state
     number, n_rows = task % n_nodes, by_feature.shape[1]
     node = node_at(nodes, number)
-    begin, size = piece_of(node, task, n_nodes, n_parts, MIN_PIECE_ROWS // 8)
-    if size == 0 or node[CHILD]:
+    if node[CHILD]:
         return
-    side_of = recast(pointer(scratch, thread * SCRATCH_WORDS), np.uint8)
-    spare = recast(pointer(side_of, layout.MAX_CODES), np.int32)
-    column = pointer(by_feature, node[layout.FEATURE] * n_rows)
+    begin, size = piece_of(node, task, n_nodes, n_parts, MIN_PIECE_ROWS // 8)
+    spare = recast(pointer(scratch, thread * SCRATCH_WORDS), np.int32)
+    column, cut, missing_left = _rule_of(node, by_feature)
     labels = pointer(leaves, node[layout.TREE] * n_rows)
-    _sides_of_codes(node, side_of)
     for first in range(begin, begin + size, BLOCK_ROWS):
         n_members = min(BLOCK_ROWS, begin + size - first)
         members = rows_at(rows, node, n_rows, first, n_members, spare)
         for at in range(n_members):
             row = np.int64(members[at])
-            labels[row] = 2 * number + side_of[np.int64(column[row])]
+            labels[row] = 2 * number + code_side(column[row], cut, missing_left)

@@ -8,25 +8,42 @@ from numba import types
 
 from gpuboost.backends.cpu.compiling import intrinsic, routine
 from gpuboost.backends.cpu.members import Pointer
-from gpuboost.backends.cpu.memory import INT32, INT64, pointer
+from gpuboost.backends.cpu.memory import INT32, pointer
+from gpuboost.backends.cpu.translate import Emitter, inline
+from gpuboost.formulas import splitting
+from gpuboost.formulas.trace import trace
 
-LANES = 8
+Span = tuple[int, int]
+
+LANES = 8  # their sides fill a byte
 # For each pattern of sides, the lanes that go left and then those that go right.
 ORDERS = np.argsort(np.arange(2**LANES)[:, None] >> np.arange(LANES) & 1, stable=True).astype("u1")
 
 
+code_side = inline(splitting.code_side)
+
+
 @intrinsic
-def _pattern(typing: Any, sides: Any) -> Any:
-    """LANES sides as bits, and how many of them are set."""
+def _pattern(typing: Any, column: Any, rows: Any, cut: Any, missing_left: Any) -> Any:
+    """The sides of LANES rows, as bits."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(8), LANES)
-        loaded = builder.load(builder.bitcast(values[0], vector.as_pointer()), align=1)
-        flags = builder.trunc(loaded, ir.VectorType(ir.IntType(1), LANES))
-        bits = builder.zext(builder.bitcast(flags, ir.IntType(LANES)), INT64)
-        return context.make_tuple(builder, signature.return_type, [bits, builder.ctpop(bits)])
+        emitter = Emitter(builder, LANES, integer=ir.IntType(16))
+        codes = emitter.type_of(ir.IntType(8))(ir.Undefined)
+        for lane in map(INT32, range(LANES)):
+            row = builder.load(builder.gep(values[1], [lane]))
+            codes = builder.insert_element(codes, builder.load(builder.gep(values[0], [row])), lane)
+        rule = [emitter.spread(builder.trunc(value, emitter.integer)) for value in values[2:]]
+        codes = builder.zext(codes, emitter.type_of(emitter.integer))
+        (sides,) = emitter.results(trace(splitting.code_side), [codes, *rule])
+        return builder.bitcast(builder.trunc(sides, emitter.type_of(ir.IntType(1))), ir.IntType(8))
 
-    return types.UniTuple(types.int64, 2)(sides), generate
+    return types.uint8(column, rows, types.int64, types.int64), generate
+
+
+@intrinsic
+def _count_bits(typing: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, values: builder.ctpop(values[0])
 
 
 @intrinsic
@@ -47,19 +64,39 @@ def _permute(typing: Any, target: Any, source: Any, order: Any) -> Any:
 
 
 @routine
-def sift(rows: Pointer, sides: Pointer, size: int, lefts: Pointer, rights: Pointer) -> int:
-    """Copy ``rows`` in order to ``lefts`` or ``rights``, each with room for ``size`` of them.
-
-    Returns how many went right.
-    """
-    n_right, whole = 0, size & -LANES
-    for at in range(0, whole, LANES):
-        bits, count = _pattern(pointer(sides, at))
-        _permute(pointer(lefts, at - n_right), pointer(rows, at), pointer(ORDERS, bits * LANES))
-        opposite = pointer(ORDERS, (bits ^ 2**LANES - 1) * LANES)
-        _permute(pointer(rights, n_right), pointer(rows, at), opposite)
-        n_right += count
-    for at in range(whole, size):
-        lefts[at - n_right] = rights[n_right] = rows[at]
-        n_right += sides[at]
+def mark_sides(
+    column: Pointer, cut: int, missing_left: int, rows: Pointer, size: int, sides: Pointer
+) -> int:
+    """Set a bit of ``sides`` for each of ``rows`` that goes right, and return how many do."""
+    n_right = 0
+    for group in range(size // LANES):
+        sides[group] = bits = _pattern(column, pointer(rows, group * LANES), cut, missing_left)
+        n_right += _count_bits(bits)
+    if size % LANES:
+        last = 0
+        for at in range(size & -LANES, size):
+            last |= code_side(column[rows[at]], cut, missing_left) << at % LANES
+        sides[size // LANES] = last
+        n_right += _count_bits(last)
     return n_right
+
+
+@routine
+def sift(
+    rows: Pointer, sides: Pointer, size: int, target: Pointer, left: Span, right: Span
+) -> tuple[int, int]:
+    """Copy ``rows`` in order to the fronts of two spans of ``target``, and return new fronts."""
+    (low, low_end), (high, high_end), at = left, right, 0
+    # A vector writes past the rows that it places, so the last few go one by one.
+    while at + LANES <= size and low + LANES <= low_end and high + LANES <= high_end:
+        bits = np.int64(sides[at >> 3])
+        count = _count_bits(bits)
+        source, opposite = pointer(rows, at), bits ^ (2**LANES - 1)
+        _permute(pointer(target, low), source, pointer(ORDERS, bits * LANES))
+        _permute(pointer(target, high), source, pointer(ORDERS, opposite * LANES))
+        at, low, high = at + LANES, low + LANES - count, high + count
+    for rest in range(at, size):
+        side: Any = np.int64(sides[rest >> 3]) >> (rest & 7) & 1
+        target[low + ((high - low) & -side)] = rows[rest]
+        low, high = low + 1 - side, high + side
+    return low, high

@@ -21,7 +21,7 @@ from gpuboost.backends.layout import Reduction
 from gpuboost.formulas.kinds import Formula
 from gpuboost.formulas.trace import Kind, Trace, trace
 
-WIDTH = 8
+WIDTH = 4
 
 
 class _ProgramType(types.Opaque):  # type: ignore[misc]
@@ -54,7 +54,7 @@ def program(
 def map_span(
     typing: Any, program: Any, inputs: Any, outputs: Any, tree: Any, span: Any, reduced: Any
 ) -> Any:
-    """Store the first results in ``outputs``, and combine the others into ``reduced``, a pointer."""
+    """Store the first results in ``outputs``, and combine the others at pointer ``reduced``."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         sources = _operands(context, builder, inputs, values[1], values[3])

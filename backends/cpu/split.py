@@ -136,7 +136,7 @@ def _choose_split(
 
 @routine
 def _is_impure(node: Pointer, rows: Array, planes: Array, packed: bool, targets: Array) -> bool:
-    """Whether two of the node's rows in the bag differ in target, which nearly always shows at once."""
+    """Whether two of the node's rows in the bag differ in target. It mostly shows at once."""
     tree, seen, first = node[TREE], False, 0.0
     for position in range(node[layout.BEGIN], node[layout.END]):
         row = rows[position] if node[layout.DEPTH] else position - tree * targets.shape[1]

@@ -32,16 +32,17 @@ class Emitter:
     """Emits instructions on ``width`` values at a time; 1 means scalars.
 
     With ``small``, the caller promises that integers converted to floats are below 2**51.
+    A narrower ``integer`` type suits a formula on codes alone.
     """
 
-    def __init__(self, builder: Any, width: int, small: bool = False) -> None:
-        self.builder, self.width, self.small = builder, width, small
+    def __init__(self, builder: Any, width: int, small: bool = False, integer: Any = INT64) -> None:
+        self.builder, self.width, self.small, self.integer = builder, width, small, integer
 
     def type_of(self, element: Any) -> Any:
         return element if self.width == 1 else ir.VectorType(element, self.width)
 
     def constant(self, value: float) -> Any:
-        element = DOUBLE if isinstance(value, float) else INT64
+        element = DOUBLE if isinstance(value, float) else self.integer
         value = value if isinstance(value, float) else int(value)
         return self.type_of(element)(value if self.width == 1 else [value] * self.width)
 

@@ -34,7 +34,7 @@ _CONSTANTS = {
     "NO_GAIN": splitting.NO_GAIN,
     "PACKED_ROWS": fixed_point.PACKED_ROWS,
 }
-_FORMULAS = (
+_FORMULAS: tuple[Formula, ...] = (
     elementary.restore_subnormal,
     elementary.sort_key,
     hashing.child_key,

@@ -10,8 +10,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import MAX_CODES, Array, Bins, key_limits
 from gpuboost.ops.encode import column_keys
 
-# Quantiles are probed more finely than needed, so that the bins which a common value would
-# waste can go to the other values.
+# Quantiles are probed this finely to find the common values: those that would fill over two bins.
 PROBES_PER_BIN = 8
 # Weights add up to less than this, which leaves room to multiply by a probe's number.
 WEIGHT_BITS = 50
@@ -44,51 +43,67 @@ def find_bins(backend: Backend, X: Array, weights: Array | None, max_bins: int) 
     return Bins(np.cumsum([0, *n_codes]), lowest, highest)
 
 
+class _SortedColumn:
+    """A column's present keys in order. A rank is a weight: that of a key and all before it."""
+
+    def __init__(
+        self, backend: Backend, keys: Array, weights: Array | None, missing_key: int
+    ) -> None:
+        xp, self.backend, self.running = backend.xp, backend, None
+        order = None if weights is None else xp.argsort(keys, stable=False)
+        ordered = xp.sort(keys, stable=False) if order is None else keys[order]
+        self.total = int(xp.searchsorted(ordered, xp.full(1, missing_key, dtype=keys.dtype))[0])
+        self.keys = ordered[: self.total]
+        if weights is not None and order is not None:
+            self.running = xp.cumulative_sum(weights[order[: self.total]], include_initial=True)
+            self.total = int(self.running[-1])
+
+    def keys_at(self, ranks: NDArray[np.int64]) -> NDArray[Any]:
+        counts = self.backend.from_host(ranks)
+        if self.running is not None:
+            counts = self.backend.xp.searchsorted(self.running, counts)
+        return self.backend.to_host(self.keys[counts - 1])
+
+    def weight_before(self, keys: NDArray[Any], side: str) -> NDArray[np.int64]:
+        """The weight of the rows below each key; with side "right", of those equal to it too."""
+        counts = self.backend.xp.searchsorted(self.keys, self.backend.from_host(keys), side=side)
+        return self.backend.to_host(counts if self.running is None else self.running[counts])
+
+
 def _column_bounds(
     backend: Backend, weights: Array | None, max_bins: int, missing_key: int, keys: Array
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The lowest and highest key of each bin."""
-    xp = backend.xp
-    order = None if weights is None else xp.argsort(keys, stable=False)
-    ordered = xp.sort(keys, stable=False) if order is None else keys[order]
-    n_present = int(xp.searchsorted(ordered, xp.full(1, missing_key, dtype=keys.dtype))[0])
-    ordered = ordered[:n_present]
-    if n_present == 0:
-        return backend.to_host(ordered), backend.to_host(ordered)
-
-    n_probes = PROBES_PER_BIN * max_bins
-    if weights is None or order is None:
-        positions = backend.from_host(_ranks(n_present, n_probes) - 1)
-    else:
-        running = xp.cumulative_sum(weights[order[:n_present]])
-        positions = xp.searchsorted(running, backend.from_host(_ranks(int(running[-1]), n_probes)))
-    probes = backend.to_host(ordered[positions])
-
-    if np.count_nonzero(probes[1:] != probes[:-1]) < max_bins:
-        is_last = ordered[1:] != ordered[:-1]
-        if int(xp.count_nonzero(is_last)) < max_bins:
-            distinct = np.append(backend.to_host(ordered[:-1][is_last]), probes[-1])
+    column = _SortedColumn(backend, keys, weights, missing_key)
+    if column.total == 0:
+        return backend.to_host(column.keys), backend.to_host(column.keys)
+    probes = column.keys_at(_ranks(column.total, PROBES_PER_BIN * max_bins))
+    distinct, counts = np.unique(probes, return_counts=True)
+    if len(distinct) <= max_bins:
+        is_last = column.keys[1:] != column.keys[:-1]
+        if int(backend.xp.count_nonzero(is_last)) < max_bins:
+            distinct = np.append(backend.to_host(column.keys[:-1][is_last]), probes[-1])
             return distinct, distinct
 
-    highest = _thin(backend, ordered, probes, max_bins)
-    following = xp.searchsorted(ordered, backend.from_host(highest[:-1]), side="right")
-    return backend.to_host(xp.concat([ordered[:1], ordered[following]])), highest
+    common = distinct[counts > 2 * PROBES_PER_BIN]
+    highest = (
+        _cut_around(column, common, probes[-1:], max_bins)
+        if len(common)
+        else np.unique(probes[PROBES_PER_BIN - 1 :: PROBES_PER_BIN])
+    )
+    return column.keys_at(np.append(0, column.weight_before(highest[:-1], "right")) + 1), highest
 
 
-def _thin(backend: Backend, ordered: Array, probes: NDArray[Any], max_bins: int) -> NDArray[Any]:
-    """Pick the bins' highest keys. A value that fills over two bins gets one to itself."""
-    distinct, counts = np.unique(probes, return_counts=True)
-    is_common = counts > 2 * PROBES_PER_BIN
-    fixed = probes[-1:]
-    if is_common.any():
-        common = distinct[is_common]
-        starts = backend.xp.searchsorted(ordered, backend.from_host(common))
-        preceding = backend.to_host(ordered[starts[starts > 0] - 1])
-        fixed = np.unique(np.concatenate([fixed, common, preceding]))
-        probes = probes[np.repeat(~is_common, counts)]
-    if len(probes) == 0:
-        return fixed
-    return np.union1d(fixed, probes[_ranks(len(probes), max_bins - len(fixed) + 1)[:-1] - 1])
+def _cut_around(
+    column: _SortedColumn, common: NDArray[Any], last: NDArray[Any], max_bins: int
+) -> NDArray[Any]:
+    """Each bin's highest key, giving ``common`` keys a bin each and the other rows equal shares."""
+    begins, ends = column.weight_before(common, "left"), column.weight_before(common, "right")
+    fixed = np.unique(np.concatenate([last, common, column.keys_at(begins[begins > 0])]))
+    skipped = np.cumulative_sum(ends - begins, include_initial=True)
+    ranks = _ranks(column.total - int(skipped[-1]), max_bins - len(fixed) + 1)[:-1]
+    ranks += skipped[np.searchsorted(begins - skipped[:-1], ranks)]
+    return np.union1d(fixed, column.keys_at(ranks))
 
 
 def _ranks(total: int, n_parts: int) -> NDArray[np.int64]:
@@ -98,4 +113,4 @@ def _ranks(total: int, n_parts: int) -> NDArray[np.int64]:
 
 def _values_of(keys: NDArray[Any], float_type: np.dtype[Any]) -> NDArray[Any]:
     magnitudes = np.abs(keys).view(float_type)
-    return np.where(keys < 0, -magnitudes, magnitudes)
+    return np.asarray(np.where(keys < 0, -magnitudes, magnitudes))

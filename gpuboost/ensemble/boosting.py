@@ -23,6 +23,8 @@ from gpuboost.tree.grown import Grown
 
 # A larger penalty, in integer steps, would overflow the gain; this one already forbids any step.
 MAX_L2_STEPS = 2.0**200
+# Laying trees out costs little more for many than for one.
+BATCHES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -66,16 +68,27 @@ class Booster:
         self.limits_rows = settings.min_samples_leaf > 1 or settings.min_samples_split > 2
         uniform = weights is None and (not settings.newton or loss.newton_hessian is unit_hessian)
         counted = self.limits_rows and not uniform
-        self.derivatives = Derivatives(backend, loss, y, settings.newton, counted)
+        self.derivatives = Derivatives(
+            backend, loss, y, settings.newton, counted, centred=not settings.start_from_zero
+        )
         n_statistics = self.derivatives.n_statistics
         self.grower = Grower(backend, table, settings.shape, loss.n_outputs, n_statistics)
         self._gain_unit = 0.0
+        self._seeds = {each: HOST.evaluate(derive, settings.seed, each) for each in Purpose}
 
     def fit(self) -> Forest:
-        rounds = (self._add_round(number) for number in range(self.settings.n_rounds))
-        return Forest(Trees.join([trees for batches in rounds for trees in batches]), self.baseline)
+        finished, pending = [], []
+        for number in range(self.settings.n_rounds):
+            pending += self._add_round(number)
+            if len(pending) >= BATCHES_AT_ONCE or number == self.settings.n_rounds - 1:
+                grown, values, gain_units = zip(*pending, strict=True)
+                joined = Grown.join(grown)
+                finished.append(joined.to_trees(np.concat(values), np.concat(gain_units)))
+                pending = []
+        return Forest(Trees.join(finished), self.baseline)
 
-    def _add_round(self, number: int) -> list[Trees]:
+    def _add_round(self, number: int) -> list[tuple[Grown, Array, Array]]:
+        """Each batch of trees, with its leaves' values and its gains' units."""
         n_outputs, batch_size = self.loss.n_outputs, self.grower.batch_size
         statistics, scales = self.derivatives.update(
             self.raw, self._draw_bag(number), self._key(Purpose.ROUNDING, number)
@@ -90,13 +103,11 @@ class Booster:
             grown, leaves = self.grower.grow(batch, keys[trees], limits[trees], (first, packed))
             values = self._leaf_values(grown, trees, leaves)
             add_leaves(self.backend, self.raw[trees, :], leaves, self.backend.from_host(values))
-            batches.append(grown.to_trees(values, gain_units[trees]))
+            batches.append((grown, values, gain_units[trees]))
         return batches
 
     def _key(self, purpose: Purpose, number: int) -> int:
-        return int(
-            HOST.evaluate(derive, HOST.evaluate(derive, self.settings.seed, purpose), number)
-        )
+        return int(HOST.evaluate(derive, self._seeds[purpose], number))
 
     def _draw_bag(self, number: int) -> Any:
         if self.settings.subsample == 1:
@@ -132,4 +143,5 @@ class Booster:
         tree = grown.tree_of_label
         hessian = sums[:, 1] / scales.hessian[tree] + self.settings.l2
         steps = np.where(sums[:, 1] > 0, -sums[:, 0] / hessian / scales.gradient[tree], 0.0)
-        return steps.clip(-self.loss.max_step, self.loss.max_step) * self.settings.learning_rate
+        capped: NDArray[np.float64] = steps.clip(-self.loss.max_step, self.loss.max_step)
+        return capped * self.settings.learning_rate

@@ -29,9 +29,13 @@ class Scales(NamedTuple):
 class Derivatives:
     """Holds one round's gradients at a time, in memory that every round reuses."""
 
-    def __init__(self, backend: Backend, loss: Loss, y: Array, newton: bool, counted: bool) -> None:
+    def __init__(
+        self, backend: Backend, loss: Loss, y: Array, newton: bool, counted: bool, centred: bool
+    ) -> None:
         xp = backend.xp
         self.backend, self.loss, self.y, self.counted = backend, loss, y, counted
+        # An offset common to all gradients would use up the narrow format's few bits.
+        self.may_narrow = centred and y.shape[0] >= MIN_NARROW_ROWS
         self.leaf_hessian = loss.newton_hessian if newton else loss.hessian
         self.split_hessian = self.leaf_hessian if newton else unit_hessian
         self.n_statistics, self.wide_bits = 2 + counted, wide_bits(y.shape[0])
@@ -47,20 +51,20 @@ class Derivatives:
         self._peaks = map_rows(
             backend, formula, (weights, loss.hessian_factor, *inputs), (self.gradients,), "max"
         )
+        peaks = backend.to_host(self._peaks)
+        if peaks.max() >= key_limits(8)[0]:
+            raise ValueError(
+                "The gradients overflowed float64: lower learning_rate, or scale y down."
+            )
 
         statistics = None
-        if raw.shape[1] >= MIN_NARROW_ROWS:
+        if self.may_narrow:
             statistics, votes = self._quantise(True, ROW_NUMBER, rounding_key)
             if (backend.to_host(votes) > 0).any():
                 statistics = None
         if statistics is None:
             statistics, _ = self._quantise(False, self.wide_bits)
 
-        peaks = backend.to_host(self._peaks)
-        if peaks.max() >= key_limits(8)[0]:
-            raise ValueError(
-                "The gradients overflowed float64: lower learning_rate, or scale y down."
-            )
         self._wide_scales = HOST.evaluate(scale_for, peaks, self.wide_bits)
         scales = HOST.evaluate(
             scale_for, peaks, NARROW_BITS if statistics.packed else self.wide_bits

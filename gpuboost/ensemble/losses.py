@@ -32,7 +32,7 @@ class Loss(ABC):
     def gradient_inputs(
         self, backend: Backend, raw: Array, y: Array, scratch: Array
     ) -> tuple[Any, ...]:
-        """The inputs of ``gradient``. It may overwrite ``scratch``, which is shaped like ``raw``."""
+        """The inputs of ``gradient``. It may overwrite ``scratch``, shaped like ``raw``."""
         return raw, y[None, :]
 
 

@@ -146,7 +146,7 @@ class _GradientBoosting(BaseEstimator, ABC):  # type: ignore[misc]
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         X = inputs.check_table(self, X, fitting=True)
         y = inputs.check_column(y, "y", X.shape[0])
-        depth = min(self.max_depth or 16, (self.max_leaf_nodes or 2**16).bit_length() + 2)
+        depth = min(self.max_depth or 16, int(self.max_leaf_nodes or 2**16).bit_length() + 2)
         n_trees = self.n_estimators * self._trees_per_round(y)
         with fitting_backend(self, X, n_trees, depth) as backend:
             loss, y = self._prepare_targets(backend, y)

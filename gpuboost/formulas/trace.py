@@ -59,7 +59,7 @@ class _Value:
     __or__, __ror__ = _operator("|"), _operator("|", True)
     __xor__, __lshift__, __rshift__ = _operator("^"), _operator("<<"), _operator(">>")
     __lt__, __le__, __gt__, __ge__ = (_operator(symbol) for symbol in COMPARISONS[:4])
-    __eq__, __ne__ = _operator("=="), _operator("!=")  # type: ignore[assignment]
+    __eq__, __ne__ = _operator("=="), _operator("!=")
 
 
 class _Recorder:

@@ -1,5 +1,6 @@
 """From the grower's node table to a model's trees."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,17 @@ class Grown(NamedTuple):
     nodes: NDArray[np.int64]
     n_trees: int
     kept: NDArray[np.int64]  # the nodes whose splits are in the trees, in rising order
+
+    @staticmethod
+    def join(batches: Sequence["Grown"]) -> "Grown":
+        """One batch of all their trees, for ``to_trees``. Nodes and labels follow on in order."""
+        sizes = np.array([len(batch.nodes) for batch in batches])
+        n_trees = np.array([batch.n_trees for batch in batches])
+        starts, nodes = sizes.cumsum() - sizes, np.concatenate([batch.nodes for batch in batches])
+        nodes[:, layout.TREE] += np.repeat(n_trees.cumsum() - n_trees, sizes)
+        nodes[:, layout.CHILD] += np.repeat(starts, sizes) * (nodes[:, layout.CHILD] > 0)
+        kept = [start + batch.kept for start, batch in zip(starts, batches, strict=True)]
+        return Grown(nodes, int(n_trees.sum()), np.concatenate(kept))
 
     @property
     def tree_of_label(self) -> NDArray[np.int64]:
@@ -50,7 +62,8 @@ class Grown(NamedTuple):
         for side in (0, 1):
             value[left + side] = values[np.where(expanded, 2 * (child + side), 2 * ids + side)]
             place[child[expanded] + side] = left[expanded] + side
-        value[roots], place[: self.n_trees] = values[: 2 * self.n_trees : 2], roots
+        root_ids = np.flatnonzero(self.nodes[:, layout.DEPTH] == 0)
+        value[roots], place[root_ids] = values[2 * root_ids], roots
         at = place[ids]
         trees = Trees(
             sizes=sizes,

@@ -32,7 +32,7 @@ class Levels:
         return self._parents(nodes, first) if self.levels_left else None
 
     def finish(self, nodes: Array) -> Grown:
-        host = self.backend.to_host(nodes[: self.n_nodes, :])
+        host = self.backend.to_host(nodes[: self.n_nodes, :]).copy()
         return Grown(host, self.n_trees, np.flatnonzero(host[:, layout.GAIN] != NO_GAIN))
 
     def _parents(self, nodes: Array, first: int) -> Array | None:
@@ -67,29 +67,40 @@ class BestFirst:
     def __init__(self, backend: Backend, n_trees: int, max_depth: int, max_leaves: int) -> None:
         self.backend, self.n_trees = backend, n_trees
         self.max_depth, self.max_splits = max_depth, max_leaves - 1
-        self.picked: list[int] = []
+        self.entries: list[tuple[int, int, int]] = []  # by node, as they sort in a queue
+        self.can_expand: list[bool] = []
+        self.children: dict[int, int] = {}
+        # Each tree's queue and picks, up to the first pick that had to wait for its children.
+        self.settled: list[tuple[list[tuple[int, int, int]], list[int]]] = []
 
     def next_parents(self, nodes: Array, n_nodes: int) -> Array | None:
         self.host = self.backend.to_host(nodes[:n_nodes, :])
-        gain, key, child, depth = (
-            self.host[:, field].tolist()
-            for field in (layout.GAIN, layout.KEY, layout.CHILD, layout.DEPTH)
-        )
-        self.picked, parents = [], []
-        for root in range(self.n_trees):
-            queue = [(0, 0, root)] if gain[root] != NO_GAIN else []
-            for splits_left in reversed(range(self.max_splits)):
-                if not queue:
-                    break
-                node = heappop(queue)[2]
-                self.picked.append(node)
-                if left := child[node]:
-                    for each in (left, left + 1):
-                        if gain[each] != NO_GAIN:
-                            heappush(queue, (-gain[each], key[each], each))
-                elif splits_left and depth[node] + 1 < self.max_depth:
-                    parents.append(node)
+        for node in self.host[len(self.entries) :].tolist():
+            self.entries.append((-node[layout.GAIN], node[layout.KEY], len(self.entries)))
+            self.can_expand.append(node[layout.DEPTH] + 1 < self.max_depth)
+        if not self.settled:
+            self.settled = [([root], []) for root in self.entries]
+        parents = [node for tree in range(self.n_trees) for node in self._replay(tree)]
+        self.children.update(zip(parents, range(n_nodes, 2**62, 2), strict=False))
         return self.backend.from_host(np.array(parents)) if parents else None
 
+    def _replay(self, tree: int) -> list[int]:
+        """Go on from what is settled, and return the picks whose children are not known."""
+        queue, picks = self.settled[tree]
+        waiting: list[int] = []
+        while queue and queue[0][0] != -NO_GAIN and len(picks) < self.max_splits:
+            node = queue[0][2]
+            left = self.children.get(node)
+            if left is None and self.can_expand[node] and len(picks) + 1 < self.max_splits:
+                if not waiting:
+                    queue, picks = queue.copy(), picks.copy()
+                waiting.append(node)
+            picks.append(heappop(queue)[2])
+            if left is not None:
+                heappush(queue, self.entries[left])
+                heappush(queue, self.entries[left + 1])
+        return waiting
+
     def finish(self, nodes: Array) -> Grown:
-        return Grown(self.host, self.n_trees, np.sort(np.array(self.picked, np.int64)))
+        kept = sorted(node for _, picks in self.settled for node in picks)
+        return Grown(self.host.copy(), self.n_trees, np.array(kept, np.int64))

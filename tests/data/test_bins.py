@@ -68,6 +68,14 @@ def test_a_common_value_has_a_bin_to_itself_and_wastes_no_others():
     assert len(lowest) >= 30
 
 
+@pytest.mark.parametrize("at", [0, 0.5, 1])
+def test_the_few_other_rows_of_a_sparse_column_get_all_the_bins(at):
+    values = np.concatenate([np.full(1_000_000, at), np.random.default_rng(0).random(1000)])
+    counts = count_in(values[-1000:], *bounds_of(values, 255))
+    assert len(counts) >= 253
+    assert counts.max() <= 4
+
+
 def test_a_missing_column_has_no_bins():
     assert_array_equal(bounds_of(np.full(9, np.nan), 255), [[], []])
 

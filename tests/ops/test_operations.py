@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gpuboost.backends import layout
+from gpuboost.ensemble.losses import SquaredError
 from gpuboost.formulas.fixed_point import NARROW_BITS
 
 from ..support import make_table
@@ -75,12 +76,13 @@ def test_scattered_parents(backend, max_leaf_nodes):
 
 @against_numpy
 @pytest.mark.parametrize(("sign", "n_features"), [(1, 1), (-1, 5)])
-def test_a_bin_of_extreme_narrow_values_does_not_overflow(backend, sign, n_features):
+def test_a_bin_of_extreme_narrow_values_does_not_overflow(backend, sign, n_features, monkeypatch):
+    monkeypatch.setattr(SquaredError, "baseline", lambda *_: np.zeros(1))
     n_rows, nearly_two = 280_001, np.nextafter(2, 0)
     X, y = np.zeros((n_rows, n_features), np.float32), np.full(n_rows, -sign * 1.0)
     X[1::2, 0], y[1:100:2] = 1, sign
     weights = np.full(n_rows, nearly_two)
-    calls = compare_fit(backend, X, y, weights, init="zero", max_depth=2, n_estimators=1)
+    calls = compare_fit(backend, X, y, weights, max_depth=2, n_estimators=1)
     assert calls[0].statistics.packed
     typical = np.median(statistics_by_row(calls[0].statistics, 0), axis=0)
     assert typical.tolist() == [sign * 2**NARROW_BITS, 2**NARROW_BITS]
