@@ -21,6 +21,7 @@ class Backend(ABC):
 
     name: str
     xp: Any
+    n_threads = 1
     # Holds functions named like those of gpuboost.ops. None runs the array code.
     kernels: ModuleType | None = None
     # How many bytes of working memory trees that grow together should use, and the most that

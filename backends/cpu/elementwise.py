@@ -25,7 +25,7 @@ def map_rows(
     outputs: tuple[Array, ...],
     reduction: Reduction = "sum",
 ) -> Array:
-    team, (n_trees, n_rows) = backend.team, outputs[0].shape
+    team, (n_trees, n_rows) = backend.team, (outputs or inputs)[0].shape
     compiled = program(formula, _kinds(inputs + outputs)[: len(inputs)], reduction)
     partial = np.zeros((team.n_threads, n_trees, compiled.n_results - len(outputs)), np.int64)
     _map_rows(team.summon(), n_trees, n_rows, compiled, inputs, outputs, partial)

@@ -11,7 +11,7 @@ constexpr int FLUSH_COST = 1024;  // in rows
 
 template <bool PACKED>
 __device__ inline void add_rows(unsigned* words, const unsigned* tile, int row_words,
-                                const long long* plane, Members members, long long begin, int size) {
+                                const long long* plane, Members members, int size) {
   const int tile_words = min(row_words, 8), lane = lane_id();
   const int step = blockDim.x / tile_words;
   tile += lane % tile_words;
@@ -21,7 +21,7 @@ __device__ inline void add_rows(unsigned* words, const unsigned* tile, int row_w
     long long values[ROWS_IN_FLIGHT];
 #pragma unroll
     for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
-      rows[i] = first + i * step < size ? members.row_at(begin + first + i * step) : -1;
+      rows[i] = first + i * step < size ? members[first + i * step] : -1;
     }
 #pragma unroll
     for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
@@ -47,11 +47,11 @@ __device__ inline void add_rows(unsigned* words, const unsigned* tile, int row_w
 }
 
 // Adds to `histograms` [jobs, bins, statistics], which the caller has zeroed.
-extern "C" __global__ void __launch_bounds__(1024) histogram(
-    const void* by_row, long long width, long long n_rows, long long n_features,
-    const long long* offsets, const long long* planes, long long packed, const long long* nodes,
-    const int* rows, long long first_node, long long n_jobs, long long paired,
-    long long* histograms) {
+extern "C" __global__ void __launch_bounds__(1024)
+    histogram(const void* by_row, long long width, long long n_rows, long long n_features,
+              const long long* offsets, const long long* planes, long long packed,
+              const long long* nodes, const int* rows, long long first_node, long long n_jobs,
+              long long paired, long long* histograms) {
   extern __shared__ unsigned shared_words[];
   const int n_statistics = gridDim.z + packed, tile_width = min(width, 32LL);
   const bool is_packed = packed && blockIdx.z == 0;
@@ -68,17 +68,17 @@ extern "C" __global__ void __launch_bounds__(1024) histogram(
   const auto visit = [&](long long job, long long id, long long begin, long long end) {
     const long long* node = nodes + id * N_FIELDS;
     const long long* plane = planes + (node[TREE] * gridDim.z + blockIdx.z) * n_rows;
-    const Members members(rows, node, n_rows);
     long long* target = histograms + (job * offsets[n_features] + first_bin) * n_statistics;
     const long long n_parts = (end - begin + PACKED_ROWS - 1) / PACKED_ROWS;
     for (const int part = (end - begin + n_parts - 1) / n_parts; begin < end; begin += part) {
       for (int i = threadIdx.x; i < 2 * HALF_WORDS; i += blockDim.x) shared_words[i] = 0;
       __syncthreads();
+      const Members members(rows, node, n_rows, begin);
       const int size = min((long long)part, end - begin);
       if (is_packed) {
-        add_rows<true>(shared_words, tile, width / 4, plane, members, begin, size);
+        add_rows<true>(shared_words, tile, width / 4, plane, members, size);
       } else {
-        add_rows<false>(shared_words, tile, width / 4, plane, members, begin, size);
+        add_rows<false>(shared_words, tile, width / 4, plane, members, size);
       }
       __syncthreads();
       for (int code = first_code; code < n_codes; code += blockDim.x / 64) {

@@ -40,7 +40,7 @@ def map_rows(
     outputs: tuple[Array, ...],
     reduction: Reduction = "sum",
 ) -> Array:
-    n_trees, n_rows = outputs[0].shape
+    n_trees, n_rows = (outputs or inputs)[0].shape
     operands, arguments = _describe(inputs + outputs)
     source, n_others = elementwise_source(
         formula, operands[: len(inputs)], operands[len(inputs) :], reduction == "max"
@@ -161,7 +161,7 @@ def _fixed(backend: CudaBackend, name: str) -> Kernel:
 
 
 def _over_rows(backend: CudaBackend, name: str, codes: Codes, growth: Growth, *others: Any) -> None:
-    grid = (_striding_blocks(backend, growth.rows.shape[0] // 2, PARTITION_TILE_ROWS // 4),)
+    grid = (_striding_blocks(backend, growth.rows.shape[0] // 2, PARTITION_TILE_ROWS // 4, 2),)
     table = codes.by_feature, codes.by_feature.shape[1], growth.nodes, growth.rows
     _fixed(backend, name)(grid, THREADS, *table, *others)
 

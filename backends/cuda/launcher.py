@@ -21,7 +21,7 @@ class Kernel:
     def __init__(self, module: Any, source: str, name: str) -> None:
         self.name, self.function = name, module.get_function(name)
         self.shared_limit = DEFAULT_SHARED_BYTES
-        (declared,) = re.findall(rf"__global__ void (?:\S+ )?{name}\((.*?)\)", source, re.DOTALL)
+        (declared,) = re.findall(rf"__global__ void (?:\w+\(.*\)\s+)?{name}\(([^)]*)\)", source)
         bare = re.sub(r"\b(const|__restrict__) ", "", declared)
         self.parameters = [parameter.strip().rsplit(" ", 1) for parameter in bare.split(",")]
         # Arrays whose strides the kernel is told.

@@ -1,17 +1,15 @@
 // The rows of nodes, and how blocks share them out with no help from the host.
 
-// Finds a node's rows from their positions.
+// A node's rows from position `begin` on.
 struct Members {
-  const int* rows;
-  long long origin;
-  bool is_root;
+  const int* rows;  // null for a root, whose rows are consecutive
+  int first_row;
 
-  __device__ Members(const int* all_rows, const long long* node, long long n_rows)
-      : rows(all_rows), origin(node[TREE] * n_rows), is_root(node[DEPTH] == 0) {}
+  __device__ Members(const int* all_rows, const long long* node, long long n_rows, long long begin)
+      : rows(node[DEPTH] == 0 ? nullptr : all_rows + begin),
+        first_row(begin - node[TREE] * n_rows) {}
 
-  __device__ int row_at(long long position) const {
-    return is_root ? (int)(position - origin) : rows[position];
-  }
+  __device__ int operator[](int at) const { return rows ? rows[at] : first_row + at; }
 };
 
 __device__ inline long long size_of(const long long* nodes, long long id) {

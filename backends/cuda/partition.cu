@@ -2,34 +2,39 @@ constexpr int PARTITION_THREADS = 256;
 constexpr int ROWS_PER_THREAD = 8;
 constexpr int TILE_ROWS = PARTITION_THREADS * ROWS_PER_THREAD;
 
-// Loads this thread's rows of a tile (-1 past `end`), and the side that each goes to.
+// Loads this thread's rows of the tile at `begin` (-1 past `end`), and returns their sides as bits.
 // A warp has consecutive positions, so that rows which were near each other stay so.
-__device__ inline void load_sides(const unsigned char* by_feature, long long n_rows,
-                                  const long long* node, Members members, long long begin,
-                                  long long end, int* rows, int* sides) {
+__device__ inline unsigned load_sides(const unsigned char* by_feature, long long n_rows,
+                                      const long long* node, const int* all_rows, long long begin,
+                                      long long end, int* rows) {
+  const Members members(all_rows, node, n_rows, begin);
   const unsigned char* column = by_feature + node[FEATURE] * n_rows;
-  const int cut = node[CUT], missing_left = node[MISSING_LEFT];
-  const bool has_split = node[GAIN] != NO_GAIN;
-  begin += threadIdx.x / 32 * 32 * ROWS_PER_THREAD + lane_id();
+  const int size = min(end - begin, (long long)TILE_ROWS);
+  const int first = threadIdx.x / 32 * 32 * ROWS_PER_THREAD + lane_id();
 #pragma unroll
   for (int i = 0; i < ROWS_PER_THREAD; ++i) {
-    rows[i] = begin + 32 * i < end ? members.row_at(begin + 32 * i) : -1;
+    rows[i] = first + 32 * i < size ? members[first + 32 * i] : -1;
   }
+  if (node[GAIN] == NO_GAIN) return 0;
+  const unsigned char cut = node[CUT];
+  const bool missing_left = node[MISSING_LEFT];
+  unsigned char codes[ROWS_PER_THREAD];
 #pragma unroll
-  for (int i = 0; i < ROWS_PER_THREAD; ++i) sides[i] = rows[i] >= 0 && has_split ? column[rows[i]] : -1;
+  for (int i = 0; i < ROWS_PER_THREAD; ++i) codes[i] = rows[i] >= 0 ? column[rows[i]] : cut;
+  unsigned sides = 0;
 #pragma unroll
-  for (int i = 0; i < ROWS_PER_THREAD; ++i) {
-    sides[i] = sides[i] < 0 ? 0 : code_side(sides[i], cut, missing_left);
-  }
+  for (int i = 0; i < ROWS_PER_THREAD; ++i) sides |= code_side(codes[i], cut, missing_left) << i;
+  return sides;
 }
 
 // One thread a child. The children start empty, at the two ends of their parent's range.
 extern "C" __global__ void open_children(long long* nodes, const long long* parents,
-                                         long long n_parents, long long first_child, long long half) {
+                                         long long n_parents, long long first_child,
+                                         long long half) {
   const long long index = (long long)blockIdx.x * blockDim.x + threadIdx.x, side = index % 2;
   if (index >= 2 * n_parents) return;
-  long long *parent = nodes + parents[index / 2] * N_FIELDS;
-  long long *child = nodes + (first_child + index) * N_FIELDS;
+  long long* parent = nodes + parents[index / 2] * N_FIELDS;
+  long long* child = nodes + (first_child + index) * N_FIELDS;
   const bool has_split = parent[GAIN] != NO_GAIN;
   if (side == 0) parent[CHILD] = has_split ? first_child + index : 0;
   for (int field = CHILD; field < N_FIELDS; ++field) child[field] = 0;
@@ -43,9 +48,9 @@ extern "C" __global__ void open_children(long long* nodes, const long long* pare
 
 // A block takes a tile of rows at a time, and makes room for them by growing the two children
 // towards each other.
-extern "C" __global__ void __launch_bounds__(256) partition(
-    const unsigned char* by_feature, long long n_rows, long long* nodes, int* all_rows,
-    const long long* parents, long long n_parents, long long first_child) {
+extern "C" __global__ void __launch_bounds__(256, 4)
+    partition(const unsigned char* by_feature, long long n_rows, long long* nodes, int* all_rows,
+              const long long* parents, long long n_parents, long long first_child) {
   constexpr int WARPS = PARTITION_THREADS / 32;
   __shared__ int counts[2][WARPS];
   __shared__ long long starts[2][WARPS];
@@ -58,17 +63,16 @@ extern "C" __global__ void __launch_bounds__(256) partition(
   const auto visit = [&](long long job, long long id, long long begin, long long end) {
     const long long* node = nodes + id * N_FIELDS;
     long long* left = nodes + (first_child + 2 * job) * N_FIELDS;
-    const Members members(all_rows, node, n_rows);
     for (; begin < end; begin += TILE_ROWS) {
-      int rows[ROWS_PER_THREAD], sides[ROWS_PER_THREAD], ranks[ROWS_PER_THREAD];
-      load_sides(by_feature, n_rows, node, members, begin, end, rows, sides);
+      int rows[ROWS_PER_THREAD], ranks[ROWS_PER_THREAD];
+      const unsigned sides = load_sides(by_feature, n_rows, node, all_rows, begin, end, rows);
       int n_left = 0, n_right = 0;
 #pragma unroll
       for (int i = 0; i < ROWS_PER_THREAD; ++i) {
-        const unsigned rights = __ballot_sync(ALL_LANES, sides[i]);
+        const unsigned rights = __ballot_sync(ALL_LANES, sides >> i & 1);
         const unsigned lefts = __ballot_sync(ALL_LANES, rows[i] >= 0) & ~rights;
-        ranks[i] = sides[i] ? n_right + __popc(rights & lanes_below)
-                            : n_left + __popc(lefts & lanes_below);
+        ranks[i] = sides >> i & 1 ? n_right + __popc(rights & lanes_below)
+                                  : n_left + __popc(lefts & lanes_below);
         n_left += __popc(lefts), n_right += __popc(rights);
       }
       if (lane_id() < 2) counts[lane_id()][warp] = lane_id() ? n_right : n_left;
@@ -77,14 +81,15 @@ extern "C" __global__ void __launch_bounds__(256) partition(
         const int side = threadIdx.x;
         long long count = 0;
         for (int w = 0; w < WARPS; ++w) count += counts[side][w];
-        long long start = add_global(side ? left + N_FIELDS + BEGIN : left + END, side ? -count : count);
+        long long start =
+            add_global(side ? left + N_FIELDS + BEGIN : left + END, side ? -count : count);
         start -= side * count;
         for (int w = 0; w < WARPS; ++w) starts[side][w] = start, start += counts[side][w];
       }
       __syncthreads();
 #pragma unroll
       for (int i = 0; i < ROWS_PER_THREAD; ++i) {
-        if (rows[i] >= 0) all_rows[starts[sides[i]][warp] + ranks[i]] = rows[i];
+        if (rows[i] >= 0) all_rows[starts[sides >> i & 1][warp] + ranks[i]] = rows[i];
       }
     }
   };
@@ -92,23 +97,23 @@ extern "C" __global__ void __launch_bounds__(256) partition(
 }
 
 // Overwrites `leaves` [trees, rows].
-extern "C" __global__ void __launch_bounds__(256) assign_leaves(
-    const unsigned char* by_feature, long long n_rows, const long long* nodes, const int* all_rows,
-    long long n_nodes, void* leaves, long long leaf_bytes) {
+extern "C" __global__ void __launch_bounds__(256, 4)
+    assign_leaves(const unsigned char* by_feature, long long n_rows, const long long* nodes,
+                  const int* all_rows, long long n_nodes, void* leaves, long long leaf_bytes) {
   const auto node_of = [&](long long id) { return nodes[id * N_FIELDS + CHILD] == 0 ? id : -1; };
   const auto visit = [&](long long, long long id, long long begin, long long end) {
     const long long* node = nodes + id * N_FIELDS;
-    const Members members(all_rows, node, n_rows);
+    const long long origin = node[TREE] * n_rows;
     for (; begin < end; begin += TILE_ROWS) {
-      int rows[ROWS_PER_THREAD], sides[ROWS_PER_THREAD];
-      load_sides(by_feature, n_rows, node, members, begin, end, rows, sides);
+      int rows[ROWS_PER_THREAD];
+      const unsigned sides = load_sides(by_feature, n_rows, node, all_rows, begin, end, rows);
 #pragma unroll
       for (int i = 0; i < ROWS_PER_THREAD; ++i) {
         if (rows[i] < 0) continue;
         if (leaf_bytes == 2) {
-          ((unsigned short*)leaves)[members.origin + rows[i]] = 2 * id + sides[i];
+          ((unsigned short*)leaves)[origin + rows[i]] = 2 * id + (sides >> i & 1);
         } else {
-          ((int*)leaves)[members.origin + rows[i]] = 2 * id + sides[i];
+          ((int*)leaves)[origin + rows[i]] = 2 * id + (sides >> i & 1);
         }
       }
     }

@@ -72,10 +72,11 @@ __device__ inline Candidate scan_feature(const long long* bins, int n_codes, int
 
 // One warp a node and feature: derives the node's bins if they were not built, and writes their
 // best gain to `gains` [nodes, features].
-extern "C" __global__ void __launch_bounds__(128) scan_features(
-    long long* histograms, long long n_statistics, const long long* offsets, long long n_features,
-    const long long* nodes, const double* limits, long long first_node, long long n_nodes,
-    long long paired, long long first_slot, long long* gains) {
+extern "C" __global__ void __launch_bounds__(128)
+    scan_features(long long* histograms, long long n_statistics, const long long* offsets,
+                  long long n_features, const long long* nodes, const double* limits,
+                  long long first_node, long long n_nodes, long long paired, long long first_slot,
+                  long long* gains) {
   const long long index = warp_id() / n_features, feature = warp_id() % n_features;
   const long long id = first_node + index;
   if (index >= n_nodes || size_of(nodes, id) == 0) return;
@@ -97,20 +98,21 @@ extern "C" __global__ void __launch_bounds__(128) scan_features(
 
 // One warp a part of a node's rows: writes the least and greatest target that it meets in the bag
 // to `ranges` [nodes, parts, 2]. It stops once they differ, which is nearly always at once.
-extern "C" __global__ void __launch_bounds__(128) probe_targets(
-    const double* targets, const long long* planes, long long n_planes, long long packed,
-    long long n_rows, const long long* nodes, const int* rows, long long first_node,
-    long long n_nodes, long long n_parts, void* ranges) {
+extern "C" __global__ void __launch_bounds__(128)
+    probe_targets(const double* targets, const long long* planes, long long n_planes,
+                  long long packed, long long n_rows, const long long* nodes, const int* rows,
+                  long long first_node, long long n_nodes, long long n_parts, void* ranges) {
   if (warp_id() / n_parts >= n_nodes) return;
   const long long* node = nodes + (first_node + warp_id() / n_parts) * N_FIELDS;
   const long long* hessians = planes + (node[TREE] * n_planes + !packed) * n_rows;
-  const Members members(rows, node, n_rows);
+  const Members members(rows, node, n_rows, node[BEGIN]);
+  const long long size = node[END] - node[BEGIN];
   double least = INFINITE, greatest = -INFINITE;
-  for (long long first = node[BEGIN] + warp_id() % n_parts * 32;
-       first < node[END] && !(least < greatest); first += 32 * n_parts) {
-    const int row = first + lane_id() < node[END] ? members.row_at(first + lane_id()) : -1;
+  for (long long first = warp_id() % n_parts * 32; first < size && !(least < greatest);
+       first += 32 * n_parts) {
+    const int row = first + lane_id() < size ? members[first + lane_id()] : -1;
     if (row >= 0 && hessians[row] != 0) {
-      const double target = targets[members.origin + row];
+      const double target = targets[node[TREE] * n_rows + row];
       least = target < least ? target : least;
       greatest = target > greatest ? target : greatest;
     }
@@ -162,12 +164,12 @@ __device__ inline int choose_feature(const long long* gains, int n_features, int
 }
 
 // One warp a node: overwrites its fields from SLOT on.
-extern "C" __global__ void __launch_bounds__(128) choose_splits(
-    const long long* histograms, long long n_statistics, const long long* offsets,
-    long long n_features, long long* nodes, const double* limits, long long first_node,
-    long long n_nodes, long long paired, long long first_slot, const long long* gains,
-    const void* ranges, long long n_parts, long long n_drawn, const double* lowest,
-    const double* highest) {
+extern "C" __global__ void __launch_bounds__(128)
+    choose_splits(const long long* histograms, long long n_statistics, const long long* offsets,
+                  long long n_features, long long* nodes, const double* limits,
+                  long long first_node, long long n_nodes, long long paired, long long first_slot,
+                  const long long* gains, const void* ranges, long long n_parts, long long n_drawn,
+                  const double* lowest, const double* highest) {
   if (warp_id() >= n_nodes) return;
   const long long id = first_node + warp_id();
   long long* node = nodes + id * N_FIELDS;
@@ -181,7 +183,8 @@ extern "C" __global__ void __launch_bounds__(128) choose_splits(
   Candidate best = {NO_GAIN, 0, 0, 0};
   double threshold = 0;
   if (feature >= 0) {
-    const long long* bins = histograms + (slot * offsets[n_features] + offsets[feature]) * n_statistics;
+    const long long* bins =
+        histograms + (slot * offsets[n_features] + offsets[feature]) * n_statistics;
     best = scan_feature<true>(bins, offsets[feature + 1] - offsets[feature], n_statistics,
                               limits + 3 * node[TREE]);
     lowest += (long long)feature * MAX_CODES, highest += (long long)feature * MAX_CODES;

@@ -31,7 +31,8 @@ def find_bins(backend: Backend, X: Array, weights: Array | None, max_bins: int) 
     lowest = np.full((n_features, MAX_CODES), np.nan)
     highest = np.full((n_features, MAX_CODES), np.inf)
     n_codes = []
-    step = 64 // float_type.itemsize  # a cache line of each row at a time
+    # Up to a cache line of each row at a time, in no more memory than the codes will take.
+    step = max(backend.n_threads, min(64, n_features) // float_type.itemsize)
     for first in range(0, n_features, step):
         keys = column_keys(backend, X[:, first : min(first + step, n_features)])
         bounds = backend.each(bounds_of, [keys[at, :] for at in range(keys.shape[0])])

@@ -13,7 +13,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.formulas import losses
 from gpuboost.formulas.elementary import log
 from gpuboost.formulas.fixed_point import magnitude, scale_for, to_wide, wide_bits
-from gpuboost.formulas.kinds import Formula
+from gpuboost.formulas.kinds import Floats, Formula, Ints, Namespace
 from gpuboost.ops.elementwise import map_rows
 
 
@@ -109,7 +109,11 @@ def _softmax_parts(backend: Backend, raw: Array, numerators: Array) -> Array:
 
 def _exact_sum(backend: Backend, values: Array, divisor: int) -> float:
     """``sum(values) / divisor``, through integers so that no order of addition shows."""
-    xp = backend.xp
-    peak = xp.max(backend.evaluate(magnitude, values), keepdims=True)
-    scale = backend.evaluate(scale_for, peak, wide_bits(values.shape[0]))
-    return int(xp.sum(backend.evaluate(to_wide, values * scale))) / divisor / float(scale[0])
+    row, bits = values[None, :], wide_bits(values.shape[0])
+    peak = map_rows(backend, magnitude, (row,), (), "max")[0, :]
+    scale = float(backend.evaluate(scale_for, peak, bits)[0])
+    return int(map_rows(backend, _scaled_to_wide, (row, scale), ())[0, 0]) / divisor / scale
+
+
+def _scaled_to_wide(xp: Namespace, value: Floats, scale: Floats) -> Ints:
+    return to_wide(xp, value * scale)

@@ -59,15 +59,15 @@ def check_column(values: Any, name: str, n_rows: int) -> Array:
 def finite_floats(backend: Backend, column: Array, name: str) -> Array:
     """``column`` as float64 on the backend's device."""
     xp = backend.xp
-    if column.dtype not in (np.float32, np.float64) and gpu_of(column) is None:
+    if gpu_of(column) is None and column.dtype != np.float32:
         try:
-            column = column.astype(np.float64)
+            column = column.astype(np.float64, copy=False)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must hold numbers, with none missing: {error}") from error
     floats = backend.to_float64(backend.receive(column))
     if not xp.all(xp.isfinite(floats)):
         raise ValueError(f"{name} contains {'NaN' if xp.any(xp.isnan(floats)) else 'infinity'}.")
-    return xp.asarray(floats, copy=True)
+    return xp.asarray(floats, copy=True) if floats is column else floats  # it may be strided
 
 
 def check_weights(backend: Backend, sample_weight: Any, n_rows: int) -> tuple[Array | None, int]:

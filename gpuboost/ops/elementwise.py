@@ -22,10 +22,11 @@ def map_rows(
 ) -> Array:
     """Store the formula's first results in ``outputs``, each [T, N], and reduce the others.
 
-    Returns int64[others, T]. Reduced results are integers, and not negative for "max".
+    Returns int64[others, T]. Reduced results are integers, and not negative for "max". With no
+    outputs, the first input is [T, N].
     """
     xp = backend.xp
-    shape = outputs[0].shape
+    shape = (outputs or inputs)[0].shape
     results = _evaluate(backend, formula, inputs, shape)
     for output, result in zip(outputs, results, strict=False):
         output[...] = result

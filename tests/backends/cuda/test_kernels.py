@@ -110,7 +110,9 @@ def sources():
             for extra in ({}, {"min_samples_leaf": 2, "subsample": 0.9 if weighted else 1}):
                 weights = np.linspace(1, 2, 30) if weighted else None
                 predictions(fit(X, y, weights, **options, **extra), X)
-    declared = re.findall(r"__global__ void (?:\S+ )?(\w+)\(", "".join(FILES.values()))
+    declared = re.findall(
+        r"__global__ void (?:__launch_bounds__\(.*\)\s+)?(\w+)\(", "".join(FILES.values())
+    )
     assert set(gpu.counts.kernels) == set(declared)
     return list(found)
 
