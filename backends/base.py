@@ -26,7 +26,7 @@ class Backend(ABC):
     kernels: ModuleType | None = None
     # How many bytes of working memory trees that grow together should use, and the most that
     # histograms may. Neither affects a result.
-    batch_bytes = 2**25
+    batch_bytes = 2**23
     histogram_bytes = 2**30
 
     def __enter__(self) -> Self:
@@ -54,6 +54,10 @@ class Backend(ABC):
         """``target[indices] = values`` on integers, for distinct indices."""
         self.scatter_add(target, indices, -self.xp.take(target, indices, axis=0))
         self.scatter_add(target, indices, values)
+
+    def sort_spare(self, values: Array) -> Array:
+        """``values`` in order. It may overwrite them."""
+        return self.xp.sort(values, stable=False)
 
     def from_host(self, array: NDArray[Any]) -> Array:
         return self.xp.asarray(array)

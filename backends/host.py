@@ -23,6 +23,10 @@ class HostBackend(Backend):
     def put(self, target: Array, indices: Array, values: Array) -> None:
         target[indices] = values
 
+    def sort_spare(self, values: Array) -> Array:
+        values.sort()
+        return values
+
     def bitcast(self, array: Array, dtype: Any) -> Array:
         return array.view(dtype)
 

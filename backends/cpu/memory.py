@@ -17,11 +17,13 @@ def first_item(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     return value
 
 
-def emit_prefetch(builder: Any, address: Any) -> None:
+def emit_prefetch(builder: Any, address: Any, to_write: bool = False) -> None:
     byte_pointer = ir.IntType(8).as_pointer()
     kind = ir.FunctionType(ir.VoidType(), [byte_pointer, INT32, INT32, INT32])
     function = builder.module.declare_intrinsic("llvm.prefetch", [byte_pointer], kind)
-    builder.call(function, [builder.bitcast(address, byte_pointer), INT32(0), INT32(3), INT32(1)])
+    builder.call(
+        function, [builder.bitcast(address, byte_pointer), INT32(int(to_write)), INT32(3), INT32(1)]
+    )
 
 
 @intrinsic

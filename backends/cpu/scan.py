@@ -11,7 +11,7 @@ import numpy as np
 from gpuboost.backends.cpu.compiling import routine
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import pointer
-from gpuboost.backends.cpu.spans import WIDTH, map_span, program
+from gpuboost.backends.cpu.spans import map_span, program
 from gpuboost.backends.cpu.translate import inline
 from gpuboost.backends.layout import L2, MAX_CODES, MIN_LEAF, MIN_SPLIT
 from gpuboost.formulas import splitting
@@ -19,6 +19,7 @@ from gpuboost.formulas.kinds import Ints, Namespace
 from gpuboost.formulas.splitting import NO_GAIN
 from gpuboost.formulas.trace import trace
 
+WIDTH = 4
 # Where each candidate's left sums and gain are kept in the spare memory, and the best gain.
 GRADIENTS, HESSIANS, COUNTS, GAINS, BEST = range(0, 5 * (2 * MAX_CODES + 16), 2 * MAX_CODES + 16)
 
@@ -29,8 +30,8 @@ def _gain_to_store_and_reduce(xp: Namespace, *inputs: Any) -> tuple[Ints, Ints]:
 
 
 _KINDS = trace(splitting.split_gain).inputs
-WIDE_GAINS = program(_gain_to_store_and_reduce, _KINDS, "max")
-NARROW_GAINS = program(_gain_to_store_and_reduce, _KINDS, "max", small=True)
+WIDE_GAINS = program(_gain_to_store_and_reduce, _KINDS, "max", WIDTH)
+NARROW_GAINS = program(_gain_to_store_and_reduce, _KINDS, "max", WIDTH, small=True)
 left_is_heavier = inline(splitting.left_is_heavier)
 
 

@@ -8,7 +8,7 @@ from numba import types
 
 from gpuboost.backends.cpu.compiling import intrinsic, routine
 from gpuboost.backends.cpu.members import Pointer
-from gpuboost.backends.cpu.memory import INT32, pointer
+from gpuboost.backends.cpu.memory import INT32, emit_prefetch, pointer
 from gpuboost.backends.cpu.translate import Emitter, inline
 from gpuboost.formulas import splitting
 from gpuboost.formulas.trace import trace
@@ -59,6 +59,8 @@ def _permute(typing: Any, target: Any, source: Any, order: Any) -> Any:
             row = builder.extract_element(rows, builder.extract_element(lanes, lane))
             moved = builder.insert_element(moved, row, lane)
         builder.store(moved, builder.bitcast(values[0], vector.as_pointer()), align=4)
+        # Another core may hold the lines that follow.
+        emit_prefetch(builder, builder.gep(values[0], [INT32(256)]), to_write=True)
 
     return types.none(target, source, order), generate
 

@@ -7,7 +7,7 @@ a pointer to row 0. The loops are written out because LLVM will not vectorise th
 import hashlib
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -15,21 +15,26 @@ from numba.core import cgutils
 from numba.extending import NativeValue, models, register_model, unbox
 
 from gpuboost.backends.cpu.compiling import intrinsic
-from gpuboost.backends.cpu.memory import INT64
+from gpuboost.backends.cpu.memory import INT64, emit_prefetch
 from gpuboost.backends.cpu.translate import Emitter
 from gpuboost.backends.layout import Reduction
 from gpuboost.formulas.kinds import Formula
 from gpuboost.formulas.trace import Kind, Trace, trace
 
-WIDTH = 4
+
+class Plan(NamedTuple):
+    traced: Trace
+    reduction: Reduction
+    width: int  # several registers' worth hides the latency of a long formula
+    small: bool  # see Emitter
 
 
 class _ProgramType(types.Opaque):  # type: ignore[misc]
     """Carries a formula in a kernel's signature, so that each formula has its own cached code."""
 
-    def __init__(self, traced: Trace, reduction: Reduction, small: bool) -> None:
-        self.traced, self.reduction, self.small = traced, reduction, small
-        super().__init__(hashlib.sha256(repr((traced, reduction, small)).encode()).hexdigest()[:16])
+    def __init__(self, plan: Plan) -> None:
+        self.traced, self.reduction, self.width, self.small = plan
+        super().__init__(hashlib.sha256(repr(plan).encode()).hexdigest()[:16])
 
 
 register_model(_ProgramType)(models.OpaqueModel)
@@ -37,17 +42,19 @@ unbox(_ProgramType)(lambda kind, value, unboxer: NativeValue(value))
 
 
 class Program:
-    def __init__(self, traced: Trace, reduction: Reduction, small: bool) -> None:
-        self._numba_type_ = _ProgramType(traced, reduction, small)
-        self.n_results = len(traced.results)
+    def __init__(self, plan: Plan) -> None:
+        self._numba_type_, self.n_results = _ProgramType(plan), len(plan.traced.results)
 
 
 @cache
 def program(
-    formula: Formula, kinds: tuple[Kind, ...], reduction: Reduction = "sum", small: bool = False
+    formula: Formula,
+    kinds: tuple[Kind, ...],
+    reduction: Reduction = "sum",
+    width: int = 16,
+    small: bool = False,
 ) -> Program:
-    """For ``small``, see Emitter."""
-    return Program(trace(formula, kinds), reduction, small)
+    return Program(Plan(trace(formula, kinds), reduction, width, small))
 
 
 @intrinsic
@@ -66,7 +73,7 @@ def map_span(
                 cgutils.alloca_once_value(builder, Emitter(builder, width).constant(start))
                 for _ in others
             ]
-            for width in (1, WIDTH)
+            for width in (1, program.width)
         }
 
         def combine(target: Any, value: Any) -> None:
@@ -86,7 +93,9 @@ def map_span(
 
         _loop(builder, program, sources, values[4], consume)
         for at in others:
-            for lane in Emitter(builder, WIDTH).lanes(builder.load(totals[WIDTH][at])):
+            for lane in Emitter(builder, program.width).lanes(
+                builder.load(totals[program.width][at])
+            ):
                 combine(totals[1][at], lane)
             combine(builder.gep(values[5], [INT64(at)]), builder.load(totals[1][at]))
 
@@ -151,6 +160,10 @@ class _Operand:
 
     def store(self, emitter: Emitter, row: Any, value: Any) -> None:
         self.builder.store(value, self._address(emitter, row), align=1)
+        # Another core may hold the lines that follow.
+        for line in range(emitter.width // 8):
+            ahead = self.builder.add(row, INT64(256 + 8 * line))
+            emit_prefetch(self.builder, self._address(emitter, ahead), to_write=True)
 
     def _address(self, emitter: Emitter, row: Any) -> Any:
         element = (
@@ -174,8 +187,8 @@ def _loop(
 ) -> None:
     """Whole vectors, and then the rest one by one."""
     begin, end = cgutils.unpack_tuple(builder, span)
-    middle = builder.sub(end, builder.and_(builder.sub(end, begin), INT64(WIDTH - 1)))
-    for width, first, last in ((WIDTH, begin, middle), (1, middle, end)):
+    middle = builder.sub(end, builder.and_(builder.sub(end, begin), INT64(program.width - 1)))
+    for width, first, last in ((program.width, begin, middle), (1, middle, end)):
         emitter = Emitter(builder, width, program.small)
         with cgutils.for_range_slice(builder, first, last, INT64(width)) as (row, _):
             loaded = [operand.load(emitter, row) for operand in inputs]

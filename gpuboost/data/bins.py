@@ -52,7 +52,7 @@ class _SortedColumn:
     ) -> None:
         xp, self.backend, self.running = backend.xp, backend, None
         order = None if weights is None else xp.argsort(keys, stable=False)
-        ordered = xp.sort(keys, stable=False) if order is None else keys[order]
+        ordered = backend.sort_spare(keys) if order is None else keys[order]
         self.total = int(xp.searchsorted(ordered, xp.full(1, missing_key, dtype=keys.dtype))[0])
         self.keys = ordered[: self.total]
         if weights is not None and order is not None:

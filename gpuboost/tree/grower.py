@@ -53,6 +53,7 @@ class Grower:
         )
         self._node_ids = xp.arange(capacity)
         self._leaves: Array = None
+        self._bars: dict[Hashable, list[int]] = {}
 
     def grow(
         self,
@@ -73,7 +74,7 @@ class Grower:
         backend.assign(self.growth.nodes[:n_trees, :], roots)
         backend.assign(self.growth.limits[:n_trees, :], limits)
 
-        order = self._order(n_trees)
+        order = self._order(n_trees, source)
         if self.is_fixed:
             backend.repeat(source, lambda: self._run(statistics, order, n_trees))
         else:
@@ -112,10 +113,11 @@ class Grower:
         for done in range(0, n_nodes, n_slots):
             self._evaluate(statistics, Work(first + done, min(n_slots, n_nodes - done), False, 0))
 
-    def _order(self, n_trees: int) -> Order:
+    def _order(self, n_trees: int, source: Hashable) -> Order:
         max_depth, max_leaves = self.shape.max_depth or self.table.n_rows, self.shape.max_leaves
         if max_leaves is not None:
-            return BestFirst(self.backend, n_trees, max_depth, max_leaves)
+            bars = self._bars.setdefault(source, [0] * n_trees)
+            return BestFirst(self.backend, n_trees, max_depth, max_leaves, bars)
         if self.is_fixed:
             return FixedLevels(self.backend, n_trees, max_depth, self._node_ids)
         return Levels(self.backend, n_trees, max_depth)

@@ -12,6 +12,12 @@ from gpuboost.formulas.splitting import NO_GAIN
 from gpuboost.tree.grown import Grown
 
 
+# How far below the last tree's least gain, and below the best gain that waits, a pick is still
+# expanded. Gains are compared by their bits, in which 2**52 is a factor of two.
+BAR_MARGIN = 2**49
+BEST_MARGIN = 2**51
+
+
 class Order(Protocol):
     def next_parents(self, nodes: Array, n_nodes: int) -> Array | None:
         """The nodes to expand, now that the first ``n_nodes`` are evaluated; None to stop."""
@@ -62,9 +68,14 @@ class BestFirst:
 
     Each step replays that order over the gains known so far, and expands every node it picks.
     Some of those later give way to better ones; their children are then merged back.
+    To waste less, picks below a tree's entry in ``bars`` wait while there are better ones.
+    ``finish`` overwrites the bars from the gains it kept. They never affect the result.
     """
 
-    def __init__(self, backend: Backend, n_trees: int, max_depth: int, max_leaves: int) -> None:
+    def __init__(
+        self, backend: Backend, n_trees: int, max_depth: int, max_leaves: int, bars: list[int]
+    ) -> None:
+        self.bars = bars
         self.backend, self.n_trees = backend, n_trees
         self.max_depth, self.max_splits = max_depth, max_leaves - 1
         self.entries: list[tuple[int, int, int]] = []  # by node, as they sort in a queue
@@ -99,8 +110,16 @@ class BestFirst:
             if left is not None:
                 heappush(queue, self.entries[left])
                 heappush(queue, self.entries[left + 1])
-        return waiting
+        if not waiting:
+            return []
+        gains = [-self.entries[node][0] for node in waiting]
+        bar = min(self.bars[tree], max(gains) - BEST_MARGIN)
+        return [node for node, gain in zip(waiting, gains, strict=True) if gain >= bar]
 
     def finish(self, nodes: Array) -> Grown:
+        for tree, (_, picks) in enumerate(self.settled):
+            self.bars[tree] = (
+                min((-self.entries[node][0] for node in picks), default=0) - BAR_MARGIN
+            )
         kept = sorted(node for _, picks in self.settled for node in picks)
         return Grown(self.host.copy(), self.n_trees, np.array(kept, np.int64))
