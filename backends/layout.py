@@ -40,10 +40,15 @@ class Bins(NamedTuple):
 
 
 class Codes(NamedTuple):
-    """An encoded table, held both ways: histograms read whole rows, partitions one column."""
+    """An encoded table, held both ways: histogram kernels read whole rows, partitions one column.
 
-    by_row: Array  # uint8[N, padded_width(F)]
+    In a row, the features of a bundle share a byte: the sum of their codes times their places.
+    """
+
+    by_row: Array  # uint8[N, padded_width(bundles)]
     by_feature: Array  # uint8[F, N]
+    bundles: Array  # int64[bundles + 1]: where each starts in ``digits``
+    digits: Array  # int64[F, 2]: a feature and its place, which rises from 1 within a bundle
 
 
 class Statistics(NamedTuple):
@@ -97,11 +102,11 @@ class Routes(NamedTuple):
     baseline: Array  # float64[outputs]
 
 
-def padded_width(n_features: int) -> int:
+def padded_width(n_bundles: int) -> int:
     """Bytes in a row of codes: 4, 8, 16 or a multiple of 32, so that rows keep to cache lines."""
-    if n_features > 16:
-        return -(-n_features // 32) * 32
-    return max(4, 1 << (n_features - 1).bit_length())
+    if n_bundles > 16:
+        return -(-n_bundles // 32) * 32
+    return max(4, 1 << (n_bundles - 1).bit_length())
 
 
 def key_limits(itemsize: int) -> tuple[int, int]:

@@ -26,7 +26,7 @@ def column_keys(backend: CpuBackend, X: Array) -> Array:
 
 def encode(backend: CpuBackend, X: Array, bins: Bins, codes: Codes) -> None:
     team = backend.team
-    _encode(team.summon(), team.scratch, matrix_of(X), bins.offsets, bins.highest, *codes)
+    _encode(team.summon(), team.scratch, matrix_of(X), bins.offsets, bins.highest, tuple(codes))
 
 
 @kernel
@@ -47,29 +47,17 @@ def _key_block(
 
 @kernel
 def _encode(
-    board: Array,
-    scratch: Array,
-    X: Matrix,
-    offsets: Array,
-    highest: Array,
-    by_row: Array,
-    by_feature: Array,
+    board: Array, scratch: Array, X: Matrix, offsets: Array, highest: Array, codes: Codes
 ) -> None:
-    n_tasks = -(-len(by_row) // BLOCK_ROWS)
-    share(board, n_tasks, _encode_block, (scratch, X, offsets, highest, by_row, by_feature))
+    n_tasks = -(-len(codes[0]) // BLOCK_ROWS)
+    share(board, n_tasks, _encode_block, (scratch, X, offsets, highest, codes))
 
 
 @routine
 def _encode_block(
-    task: int,
-    thread: int,
-    scratch: Array,
-    X: Matrix,
-    offsets: Array,
-    highest: Array,
-    by_row: Array,
-    by_feature: Array,
+    task: int, thread: int, scratch: Array, X: Matrix, offsets: Array, highest: Array, codes: Codes
 ) -> None:
+    by_row, by_feature, bundles, digits = codes
     (n_rows, width), first = by_row.shape, task * BLOCK_ROWS
     size = min(BLOCK_ROWS, n_rows - first)
     passed = pointer(scratch, thread * SCRATCH_WORDS)
@@ -77,7 +65,10 @@ def _encode_block(
     block = pointer(by_row, first * width)
     for at in range(size * width):
         block[at] = 0
-    for feature in range(len(by_feature)):
+    byte = 0
+    for digit in range(len(digits)):
+        feature, place = digits[digit, 0], digits[digit, 1]
+        byte += digit == bundles[byte + 1]
         for at in range(size):
             values[at], passed[at] = item(X, first + at, feature), 0
         # All the rows take each step of the bisection together, so that none waits for a load.
@@ -91,4 +82,5 @@ def _encode_block(
         column = pointer(by_feature, feature * n_rows + first)
         for at in range(size):
             code = passed[at] + 1 if values[at] == values[at] else MISSING_CODE
-            column[at] = block[at * width + feature] = code
+            column[at] = code
+            block[at * width + byte] += code * place

@@ -1,4 +1,4 @@
-"""The innermost loop of a histogram: rows added to a tile of features."""
+"""The innermost loop of a histogram: rows added to a tile of bundles."""
 
 from typing import Any
 
@@ -10,22 +10,22 @@ from gpuboost.backends.cpu.compiling import intrinsic
 from gpuboost.backends.cpu.memory import INT32, INT64, emit_prefetch
 from gpuboost.backends.layout import MAX_CODES
 
-# A little over MAX_CODES, so that the same code of every feature does not share one cache set.
-FEATURE_CELLS = MAX_CODES + 8
-TILE_FEATURES = 32
+# A little over MAX_CODES, so that the same byte of every bundle does not share one cache set.
+BUNDLE_CELLS = MAX_CODES + 8
+TILE_BUNDLES = 32
 PREFETCH_ROWS = 24
 
 
 @intrinsic
 def add_rows(
-    typing: Any, cells: Any, n_features: Any, codes: Any, rows: Any, planes: Any, words: Any
+    typing: Any, cells: Any, n_bundles: Any, codes: Any, rows: Any, planes: Any, words: Any
 ) -> Any:
-    """``cells[f, code] += statistics`` for each of the rows and a tile's features.
+    """``cells[bundle, byte] += statistics`` for each of the rows and a tile's bundles.
 
     ``codes`` is a pointer to the tile in row 0 and the width of a row, ``rows`` a pointer and a
     size, and ``planes`` a pointer and a plane's size. ``words`` is the plane of each word of a
     cell, and they add as one vector.
-    There is an unrolled loop for each even number of features, which loads four codes at a time.
+    There is an unrolled loop for each even number of bundles, which loads four bytes at a time.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -57,19 +57,19 @@ def add_rows(
                 value = builder.insert_element(value, part, INT32(lane))
             # The last plane is 0 only for rows outside the bag.
             with builder.if_then(builder.icmp_signed("!=", parts[-1], INT64(0)), likely=True):
-                for feature in range(count):
-                    if feature % 4 == 0:
-                        quad = builder.load(builder.gep(quads, [INT64(feature // 4)]), align=1)
-                    code = builder.and_(builder.lshr(quad, INT32(8 * (feature % 4))), INT32(255))
+                for bundle in range(count):
+                    if bundle % 4 == 0:
+                        quad = builder.load(builder.gep(quads, [INT64(bundle // 4)]), align=1)
+                    code = builder.and_(builder.lshr(quad, INT32(8 * (bundle % 4))), INT32(255))
                     first = builder.gep(table, [builder.zext(code, INT64)])
-                    target = builder.gep(first, [INT64(feature * FEATURE_CELLS)])
+                    target = builder.gep(first, [INT64(bundle * BUNDLE_CELLS)])
                     builder.store(builder.add(builder.load(target), value), target)
 
         done = builder.append_basic_block()
         switch = builder.switch(
             builder.add(arguments[1], builder.and_(arguments[1], INT64(1))), done
         )
-        for count in range(2, TILE_FEATURES + 1, 2):
+        for count in range(2, TILE_BUNDLES + 1, 2):
             case = builder.append_basic_block()
             switch.add_case(INT64(count), case)
             builder.position_at_end(case)

@@ -16,9 +16,10 @@ extern "C" __global__ void column_keys(const void* X, long long itemsize, long l
   }
 }
 
-// One thread a row (x) and a tile of 32 features (y). Overwrites both copies of the codes.
+// One thread a row (x) and a tile of 32 bundles (y). Overwrites both copies of the codes.
 extern "C" __global__ void encode(const void* X, long long itemsize, long long row_stride,
-                                  long long column_stride, long long n_rows, long long n_features,
+                                  long long column_stride, long long n_rows, long long n_bundles,
+                                  const long long* bundles, const long long* digits,
                                   const double* highest, void* by_row, long long width,
                                   unsigned char* by_feature) {
   const Matrix matrix = {X, itemsize, row_stride, column_stride};
@@ -28,16 +29,18 @@ extern "C" __global__ void encode(const void* X, long long itemsize, long long r
     unsigned word = 0;
 #pragma unroll
     for (int byte = 0; byte < 4; ++byte) {
-      const long long feature = first + byte;
-      if (feature >= n_features) continue;
-      const double value = matrix.value(row, feature);
-      unsigned passed = 0;
-      for (int step = MAX_CODES / 2; step > 0; step /= 2) {
-        if (highest[feature * MAX_CODES + passed + step] < value) passed += step;
+      if (first + byte >= n_bundles) continue;
+      for (long long digit = bundles[first + byte]; digit < bundles[first + byte + 1]; ++digit) {
+        const long long feature = digits[2 * digit];
+        const double value = matrix.value(row, feature);
+        unsigned passed = 0;
+        for (int step = MAX_CODES / 2; step > 0; step /= 2) {
+          if (highest[feature * MAX_CODES + passed + step] < value) passed += step;
+        }
+        const unsigned code = value != value ? MISSING_CODE : passed + 1;
+        by_feature[feature * n_rows + row] = code;
+        word += code * (unsigned)digits[2 * digit + 1] << 8 * byte;
       }
-      const unsigned code = value != value ? MISSING_CODE : passed + 1;
-      by_feature[feature * n_rows + row] = code;
-      word |= code << 8 * byte;
     }
     ((unsigned*)by_row)[(row * width + first) / 4] = word;
   }

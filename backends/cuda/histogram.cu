@@ -1,8 +1,8 @@
-// A block sums one plane (z) over a tile of up to 32 features (y) and a share of the rows (x).
+// A block sums one plane (z) over a tile of up to 32 bundles (y) and a share of the rows (x).
 //
 // Shared memory is two arrays [code][32] of 32-bit words: the halves of a plane's value. A thread
 // loads four codes of a row and adds them in an order that depends on its lane, so that a warp
-// always touches 32 different banks, however skewed the codes. A tile of fewer than 32 features
+// always touches 32 different banks, however skewed the codes. A tile of fewer than 32 bundles
 // is repeated across the banks.
 
 constexpr int HALF_WORDS = MAX_CODES * 32;
@@ -46,29 +46,51 @@ __device__ inline void add_rows(unsigned* words, const unsigned* tile, int row_w
   }
 }
 
+struct Bundling {
+  long long n_bundles;
+  const long long *bundles, *digits, *offsets;
+};
+
+// Adds each cell to a bin of every feature in its bundle. Four neighbouring threads take the halves
+// of two neighbouring cells, which mostly land in one 32-byte sector.
+template <bool PACKED>
+__device__ inline void flush(const unsigned* words, Bundling bundling, int width, long long* bins,
+                             int n_statistics, int statistic) {
+  const int half = threadIdx.x % 2, column = threadIdx.x / 4 % 32;
+  const int bundle = blockIdx.y * 32 + column % min(width, 32);
+  if (bundle >= bundling.n_bundles || (half && !PACKED)) return;
+  for (int digit = bundling.bundles[bundle]; digit < bundling.bundles[bundle + 1]; ++digit) {
+    const long long* offsets = bundling.offsets + bundling.digits[2 * digit];
+    const unsigned place = bundling.digits[2 * digit + 1], n_codes = offsets[1] - offsets[0];
+    long long* target = bins + offsets[0] * n_statistics + statistic + half;
+    for (unsigned cell = threadIdx.x / 128 * 2 + threadIdx.x / 2 % 2; cell < MAX_CODES;
+         cell += blockDim.x / 64) {
+      const unsigned* low = words + cell * 32 + column;
+      long long sum = half ? (long long)low[0] : (long long)(int)low[HALF_WORDS];
+      if (!PACKED) sum = join_halves(low[0], low[HALF_WORDS]);
+      if (sum != 0) add_global(target + cell / place % n_codes * n_statistics, sum);
+    }
+  }
+}
+
 // Adds to `histograms` [jobs, bins, statistics], which the caller has zeroed.
 extern "C" __global__ void __launch_bounds__(1024)
-    histogram(const void* by_row, long long width, long long n_rows, long long n_features,
+    histogram(const void* by_row, long long width, long long n_rows, long long n_bundles,
+              const long long* bundles, const long long* digits, long long n_bins,
               const long long* offsets, const long long* planes, long long packed,
               const long long* nodes, const int* rows, long long first_node, long long n_jobs,
               long long paired, long long* histograms) {
   extern __shared__ unsigned shared_words[];
-  const int n_statistics = gridDim.z + packed, tile_width = min(width, 32LL);
+  const int n_statistics = gridDim.z + packed;
   const bool is_packed = packed && blockIdx.z == 0;
   const unsigned* tile = (const unsigned*)by_row + blockIdx.y * 8;
-
-  // Four neighbouring threads flush two neighbouring codes, which share a 32-byte sector.
-  const int half = threadIdx.x % 2, column = threadIdx.x / 4 % 32;
-  const int first_code = threadIdx.x / 128 * 2 + threadIdx.x / 2 % 2;
-  const long long feature = blockIdx.y * 32 + column % tile_width;
-  const int first_bin = feature < n_features ? offsets[feature] : 0;
-  const int n_codes = feature < n_features ? offsets[feature + 1] - first_bin : 0;
+  const Bundling bundling = {n_bundles, bundles, digits, offsets};
 
   const auto node_of = [&](long long job) { return built_node(nodes, first_node, paired, job); };
   const auto visit = [&](long long job, long long id, long long begin, long long end) {
     const long long* node = nodes + id * N_FIELDS;
     const long long* plane = planes + (node[TREE] * gridDim.z + blockIdx.z) * n_rows;
-    long long* target = histograms + (job * offsets[n_features] + first_bin) * n_statistics;
+    long long* target = histograms + job * n_bins * n_statistics;
     const long long n_parts = (end - begin + PACKED_ROWS - 1) / PACKED_ROWS;
     for (const int part = (end - begin + n_parts - 1) / n_parts; begin < end; begin += part) {
       for (int i = threadIdx.x; i < 2 * HALF_WORDS; i += blockDim.x) shared_words[i] = 0;
@@ -81,16 +103,10 @@ extern "C" __global__ void __launch_bounds__(1024)
         add_rows<false>(shared_words, tile, width / 4, plane, members, size);
       }
       __syncthreads();
-      for (int code = first_code; code < n_codes; code += blockDim.x / 64) {
-        const unsigned* low = shared_words + code * 32 + column;
-        long long sum = 0;
-        if (is_packed) {
-          sum = half ? (long long)low[0] : (long long)(int)low[HALF_WORDS];
-        } else if (half == 0) {
-          sum = join_halves(low[0], low[HALF_WORDS]);
-        }
-        const int statistic = is_packed ? half : blockIdx.z + packed;
-        if (sum != 0) add_global(target + code * n_statistics + statistic, sum);
+      if (is_packed) {
+        flush<true>(shared_words, bundling, width, target, n_statistics, 0);
+      } else {
+        flush<false>(shared_words, bundling, width, target, n_statistics, blockIdx.z + packed);
       }
       __syncthreads();
     }

@@ -79,7 +79,7 @@ def column_keys(backend: CudaBackend, X: Array) -> Array:
 
 def encode(backend: CudaBackend, X: Array, bins: Bins, codes: Codes) -> None:
     n_rows, width = codes.by_row.shape
-    arguments = *_matrix(X), X.shape[1], bins.highest, codes.by_row, width, codes.by_feature
+    arguments = *_matrix(X), *_bundling(codes), bins.highest, codes.by_row, width, codes.by_feature
     _fixed(backend, "encode")((_blocks(n_rows, THREADS), _blocks(width, 32)), THREADS, *arguments)
 
 
@@ -91,12 +91,12 @@ def histogram(
     growth: Growth,
     work: Work,
 ) -> None:
-    (n_features, n_rows), width = codes.by_feature.shape, codes.by_row.shape[1]
+    n_rows, width = codes.by_row.shape
     n_tiles, n_planes = _blocks(width, 32), statistics.planes.shape[1]
     slots = growth.histograms[work.first_slot : work.first_slot + work.n_jobs]
     slots.fill(0)
     grid = max(1, backend.multiprocessors // (n_tiles * n_planes)), n_tiles, n_planes
-    table = codes.by_row, width, n_rows, n_features, bins.offsets
+    table = codes.by_row, width, n_rows, *_bundling(codes), slots.shape[1], bins.offsets
     state = statistics.planes, statistics.packed, growth.nodes, growth.rows
     jobs = work.first_node, work.n_jobs, work.paired
     _fixed(backend, "histogram")(
@@ -174,6 +174,10 @@ def _striding_blocks(backend: CudaBackend, n_items: int, per_block: int, n_shari
     """Enough blocks to fill ``1 / n_sharing`` of the GPU, or fewer if the items run out."""
     filling = _blocks(backend.multiprocessors * BLOCKS_PER_MULTIPROCESSOR, n_sharing)
     return min(filling, _blocks(n_items, per_block))
+
+
+def _bundling(codes: Codes) -> tuple[Any, ...]:
+    return codes.bundles.shape[0] - 1, codes.bundles, codes.digits
 
 
 def _matrix(X: Array) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Bins, Codes, padded_width
 from gpuboost.data.bins import find_bins
+from gpuboost.data.bundles import find_bundles
 from gpuboost.ops.encode import encode
 
 
@@ -21,9 +22,12 @@ def encode_table(backend: Backend, X: Array, weights: Array | None, max_bins: in
     n_rows, n_features = X.shape
     host_bins = find_bins(backend, X, weights, max_bins)
     bins = Bins(*(backend.from_host(array) for array in host_bins))
+    bundles, digits = find_bundles(host_bins.offsets[1:] - host_bins.offsets[:-1])
     codes = Codes(
-        backend.empty((n_rows, padded_width(n_features)), backend.xp.uint8),
+        backend.empty((n_rows, padded_width(len(bundles) - 1)), backend.xp.uint8),
         backend.empty((n_features, n_rows), backend.xp.uint8),
+        backend.from_host(bundles),
+        backend.from_host(digits),
     )
     encode(backend, X, bins, codes)
     return Table(codes, bins, n_rows, n_features, int(host_bins.offsets[-1]))

@@ -1,5 +1,7 @@
 """From a table of floats to sortable columns, and to codes."""
 
+from itertools import pairwise
+
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Bins, Codes, key_limits
 from gpuboost.formulas.elementary import sort_key
@@ -21,9 +23,11 @@ def encode(backend: Backend, X: Array, bins: Bins, codes: Codes) -> None:
     """Overwrite ``codes`` with the first code whose highest value each of ``X`` does not pass."""
     xp = backend.xp
     codes.by_row[...] = 0
-    for feature in range(X.shape[1]):
-        values = backend.to_float64(X[:, feature])
-        found = xp.searchsorted(bins.highest[feature, 1:], values) + 1
-        column = xp.astype(xp.where(xp.isnan(values), MISSING_CODE, found), xp.uint8)
-        codes.by_feature[feature, :] = column
-        codes.by_row[:, feature] = column
+    digits = backend.to_host(codes.digits).tolist()
+    for byte, (first, last) in enumerate(pairwise(backend.to_host(codes.bundles).tolist())):
+        for feature, place in digits[first:last]:
+            values = backend.to_float64(X[:, feature])
+            found = xp.searchsorted(bins.highest[feature, 1:], values) + 1
+            column = xp.where(xp.isnan(values), MISSING_CODE, found)
+            codes.by_feature[feature, :] = xp.astype(column, xp.uint8)
+            codes.by_row[:, byte] += xp.astype(column * place, xp.uint8)

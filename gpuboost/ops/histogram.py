@@ -26,10 +26,10 @@ def histogram(
     step = max(1, ENTRIES_AT_ONCE // max(1, members.row.shape[0]))
     for first in range(0, n_features, step):
         features = slice(first, min(first + step, n_features))
-        row_codes = xp.astype(xp.take(codes.by_row[:, features], members.row, axis=0), xp.int64)
-        cells = (members.owner * n_bins)[:, None] + bins.offsets[features] + row_codes
+        row_codes = xp.astype(xp.take(codes.by_feature[features, :], members.row, axis=1), xp.int64)
+        cells = members.owner * n_bins + bins.offsets[features, None] + row_codes
         for total, value in zip(sums, values, strict=True):
-            spread = xp.broadcast_to(value[:, None], cells.shape)
+            spread = xp.broadcast_to(value, cells.shape)
             backend.scatter_add(total, xp.reshape(cells, (-1,)), xp.reshape(spread, (-1,)))
 
     slots = slice(work.first_slot, work.first_slot + work.n_jobs)

@@ -11,7 +11,6 @@ from gpuboost.backends.layout import Array
 from gpuboost.formulas.splitting import NO_GAIN
 from gpuboost.tree.grown import Grown
 
-
 # How far below the last tree's least gain, and below the best gain that waits, a pick is still
 # expanded. Gains are compared by their bits, in which 2**52 is a factor of two.
 BAR_MARGIN = 2**49
