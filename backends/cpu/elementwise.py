@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
 from gpuboost.backends.cpu.memory import pointer
-from gpuboost.backends.cpu.spans import Program, map_span, program, sum_span
+from gpuboost.backends.cpu.spans import COPIES, Program, map_span, program, sum_span
 from gpuboost.backends.cpu.team import share
 from gpuboost.backends.layout import Array, Reduction
 from gpuboost.formulas.kinds import Formula
@@ -35,10 +35,10 @@ def map_rows(
 def sum_by_leaf(
     backend: CpuBackend, formula: Formula, inputs: tuple[Any, ...], leaves: Array, n_leaves: int
 ) -> Array:
-    team, compiled = backend.team, program(formula, _kinds(inputs))
-    partial = np.zeros((team.n_threads, n_leaves + PADDING, compiled.n_results), np.int64)
+    team, compiled = backend.team, program(formula, _kinds(inputs), width=8)
+    partial = np.zeros((team.n_threads, n_leaves + PADDING, COPIES, compiled.n_results), np.int64)
     _sum_by_leaf(team.summon(), compiled, inputs, leaves, partial)
-    return np.add.reduce(partial)[:n_leaves]
+    return sum(np.add.reduce(partial)[:n_leaves].swapaxes(0, 1))
 
 
 def add_leaves(backend: CpuBackend, raw: Array, leaves: Array, values: Array) -> None:
@@ -116,7 +116,7 @@ def _sum_block(
     task: int, thread: int, compiled: Program, inputs: Any, leaves: Array, partial: Array
 ) -> None:
     tree, span = _block(task, leaves.shape[1])
-    sums = pointer(partial, thread * partial.shape[1] * partial.shape[2])
+    sums = pointer(partial, thread * (partial.size // len(partial)))
     sum_span(compiled, inputs, leaves, tree, span, sums)
 
 

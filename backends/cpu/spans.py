@@ -15,11 +15,14 @@ from numba.core import cgutils
 from numba.extending import NativeValue, models, register_model, unbox
 
 from gpuboost.backends.cpu.compiling import intrinsic
-from gpuboost.backends.cpu.memory import INT64, emit_prefetch
+from gpuboost.backends.cpu.memory import INT32, INT64, emit_prefetch
 from gpuboost.backends.cpu.translate import Emitter
 from gpuboost.backends.layout import Reduction
 from gpuboost.formulas.kinds import Formula
 from gpuboost.formulas.trace import Kind, Trace, trace
+
+# Neighbouring rows add to different copies of a sum, so that one need not wait for the other.
+COPIES = 2
 
 
 class Plan(NamedTuple):
@@ -106,18 +109,21 @@ def map_span(
 def sum_span(
     typing: Any, program: Any, inputs: Any, leaves: Any, tree: Any, span: Any, sums: Any
 ) -> Any:
-    """Add each row's results to its leaf's in ``sums``, a pointer to [leaves, results]."""
+    """Add each row's results to its leaf's in ``sums``, a pointer to [leaves, COPIES, results]."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         labels = _Operand(context, builder, leaves, values[2], values[3])
 
         def consume(emitter: Emitter, row: Any, results: list[Any]) -> None:
+            cell = ir.VectorType(INT64, len(results))
             for lane, addends in enumerate(zip(*map(emitter.lanes, results), strict=True)):
                 leaf = labels.load(Emitter(builder, 1), builder.add(row, INT64(lane)))
-                first = builder.gep(values[5], [builder.mul(leaf, INT64(len(addends)))])
+                copy = builder.add(builder.mul(leaf, INT64(COPIES)), INT64(lane % COPIES))
+                first = builder.gep(values[5], [builder.mul(copy, INT64(len(results)))])
+                target, added = builder.bitcast(first, cell.as_pointer()), cell(ir.Undefined)
                 for at, addend in enumerate(addends):
-                    target = builder.gep(first, [INT64(at)])
-                    builder.store(builder.add(builder.load(target), addend), target)
+                    added = builder.insert_element(added, addend, INT32(at))
+                builder.store(builder.add(builder.load(target, align=8), added), target, align=8)
 
         sources = _operands(context, builder, inputs, values[1], values[3])
         _loop(builder, program, sources, values[4], consume)

@@ -25,7 +25,7 @@ def add_rows(
     ``codes`` is a pointer to the tile in row 0 and the width of a row, ``rows`` a pointer and a
     size, and ``planes`` a pointer and a plane's size. ``words`` is the plane of each word of a
     cell, and they add as one vector.
-    There is an unrolled loop for each even number of bundles, which loads four bytes at a time.
+    There is an unrolled loop for each number of bundles, which loads four bytes at a time.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -66,10 +66,8 @@ def add_rows(
                     builder.store(builder.add(builder.load(target), value), target)
 
         done = builder.append_basic_block()
-        switch = builder.switch(
-            builder.add(arguments[1], builder.and_(arguments[1], INT64(1))), done
-        )
-        for count in range(2, TILE_BUNDLES + 1, 2):
+        switch = builder.switch(arguments[1], done)
+        for count in range(1, TILE_BUNDLES + 1):
             case = builder.append_basic_block()
             switch.add_case(INT64(count), case)
             builder.position_at_end(case)

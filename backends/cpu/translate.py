@@ -88,11 +88,22 @@ class Emitter:
             case "to_float":
                 return self._to_float(*operands)
             case "to_int":
-                return builder.fptosi(*operands, self.type_of(INT64))
+                return self._to_int(*operands)
             case "bits_of" | "from_bits":
                 return builder.bitcast(*operands, self.type_of(INT64 if on_floats else DOUBLE))
         methods = _FLOAT_METHODS if on_floats else _INT_METHODS
         return getattr(builder, methods[operation])(*operands)
+
+    def _to_int(self, x: Any) -> Any:
+        """AVX2 cannot convert to a vector of int64, so read each half from a float's bits."""
+        builder, constant, ints = self.builder, self.constant, self.type_of(INT64)
+        if self.width == 1:
+            return builder.fptosi(x, INT64)
+        high = builder.fadd(x, constant(ROUNDER * 2**32))
+        low = builder.fsub(x, builder.fsub(high, constant(ROUNDER * 2**32)))
+        low = builder.bitcast(builder.fadd(low, constant(ROUNDER)), ints)
+        high = builder.shl(builder.bitcast(high, ints), constant(32))
+        return builder.add(high, builder.sub(low, constant(ROUNDER_BITS)))
 
     def _to_float(self, x: Any) -> Any:
         """AVX2 cannot convert a vector of int64, so build the floats from their bits."""
