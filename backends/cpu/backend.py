@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from gpuboost.backends.cpu.team import Team
 
 KERNELS = "gpuboost.backends.cpu.kernels"
-# A process runs array code until it has spent about what loading the kernels would cost.
-ARRAY_SECONDS_BUDGET = 1.5
+# A process runs array code until it has spent this long, which spares small jobs the compiler.
+ARRAY_SECONDS_BUDGET = 1.0
 # A shorter job does not repay starting threads.
 MIN_THREADED_ARRAY_SECONDS = 0.02
 

@@ -17,7 +17,7 @@ def fitting_job(n_rows: int, n_features: int, n_trees: int, depth: int) -> Job:
     bins = min(2**depth, n_rows) * n_features * min(n_rows, MAX_CODES)
     return Job(
         core_seconds=n_trees * (visits * 0.15e-9 + bins * 2e-9),
-        array_seconds=n_trees * (visits * 5e-9 + bins * 60e-9 + depth * 0.7e-3),
+        array_seconds=n_trees * (visits * 5e-9 + bins * 40e-9 + depth * 0.7e-3),
     )
 
 

@@ -78,21 +78,28 @@ def _best_splits(backend: Backend, bins: Bins, growth: Growth, nodes: Array, n_d
     starts = bins.offsets[:-1]
     every_node, every_bin = xp.arange(nodes.shape[0]), xp.arange(growth.histograms.shape[1])
     feature_of = xp.searchsorted(starts, every_bin, side="right") - 1
+    is_missing_bin = every_bin == starts[feature_of]
     histograms = xp.take(growth.histograms, nodes[:, layout.SLOT], axis=0)  # [W, B, S]
+    missing = xp.take(histograms, starts, axis=1)  # [W, F, S]
     total = xp.sum(histograms[:, : int(bins.offsets[1]), :], axis=1, keepdims=True)
 
-    # Every feature's bins add up to the total, so taking it off restarts the running sum.
-    is_missing_bin = every_bin == starts[feature_of]
-    restarts = xp.astype(is_missing_bin & (every_bin > 0), xp.int64)[:, None] * total
-    with_missing = xp.cumulative_sum(histograms - restarts, axis=1)
-    missing = xp.take(histograms, starts[feature_of], axis=1)
-    without_missing = with_missing - missing
+    # A feature's present values add up to this, so taking it off restarts the running sum.
+    restarts = xp.concat([xp.zeros_like(total), (missing - total)[:, :-1, :]], axis=1)
+    left = []  # one [W, B] for each statistic, with missing values on the right
+    for at in range(histograms.shape[2]):
+        restart = xp.take(restarts[..., at], feature_of, axis=1)
+        left.append(
+            xp.cumulative_sum(xp.where(is_missing_bin, restart, histograms[..., at]), axis=1)
+        )
 
-    occupied = (histograms[..., 1] > 0) & ~is_missing_bin
     limits = xp.take(growth.limits, nodes[:, layout.TREE], axis=0)
-    gains = gains_right = _gains(backend, without_missing, total, limits)
+    gains = gains_right = _gains(backend, left, total, limits)
     if xp.any(missing[..., 1] > 0):
+        with_missing = [
+            sums + xp.take(missing[..., at], feature_of, axis=1) for at, sums in enumerate(left)
+        ]
         gains = xp.maximum(gains_right, _gains(backend, with_missing, total, limits))
+    occupied = (histograms[..., 1] > 0) & ~is_missing_bin
     gains = xp.where(occupied, gains, NO_GAIN)
 
     keys = nodes[:, layout.KEY][:, None]
@@ -101,9 +108,9 @@ def _best_splits(backend: Backend, bins: Bins, growth: Growth, nodes: Array, n_d
 
     feature = feature_of[best]
     missing_left = xp.where(
-        missing[..., 1][every_node, best] > 0,
+        missing[..., 1][every_node, feature] > 0,
         gains_right[every_node, best] != gain,
-        backend.evaluate(left_is_heavier, with_missing[..., 1][every_node, best], total[:, 0, 1]),
+        backend.evaluate(left_is_heavier, left[1][every_node, best], total[:, 0, 1]),
     )
     later = occupied & (every_bin > best[:, None]) & (feature_of == feature[:, None])
     following = xp.where(xp.any(later, axis=1), _first(backend, later), best)
@@ -113,9 +120,9 @@ def _best_splits(backend: Backend, bins: Bins, growth: Growth, nodes: Array, n_d
     return xp.stack([gain, *(xp.where(gain == NO_GAIN, 0, field) for field in fields)], axis=1)
 
 
-def _gains(backend: Backend, left: Array, total: Array, limits: Array) -> Array:
+def _gains(backend: Backend, left: list[Array], total: Array, limits: Array) -> Array:
     xp = backend.xp
-    sums = [side[..., at] for side in (left, total) for at in (0, 1, -1)]
+    sums = [left[0], left[1], left[-1], total[..., 0], total[..., 1], total[..., -1]]
     sizes = [xp.astype(limits[:, at], xp.int64) for at in (layout.MIN_LEAF, layout.MIN_SPLIT)]
     rule = [limit[:, None] for limit in (limits[:, layout.L2], *sizes)]
     return backend.evaluate(split_gain, *sums, *rule)
