@@ -18,6 +18,7 @@ class Job(NamedTuple):
 
     core_seconds: float  # with the CPU kernels, on one core
     array_seconds: float  # with the array code on NumPy
+    n_bytes: int = 0  # of memory on a GPU
 
 
 class Choice(NamedTuple):
@@ -41,9 +42,12 @@ def choose_device(device: str, job: Job, data_gpu: int | None = None) -> Choice:
     if job.core_seconds < MIN_GPU_CORE_SECONDS:
         return Choice(None, "the job is too small to gain from a GPU")
     try:
-        return Choice(driver.usable_gpu(None), "the job is big enough to gain from a GPU")
+        gpu = driver.usable_gpu(None)
     except driver.GpuUnavailableError as error:
         return Choice(None, str(error))
+    if job.n_bytes > driver.free_bytes(gpu):
+        return Choice(None, "the job would not fit in the GPU's free memory")
+    return Choice(gpu, "the job is big enough to gain from a GPU")
 
 
 def open_backend(choice: Choice, job: Job, n_threads: int) -> Backend:

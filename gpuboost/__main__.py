@@ -13,7 +13,7 @@ from gpuboost.backends.selection import Job, choose_device
 from gpuboost.estimators.parameters import resolve_threads
 
 JOBS = {"Small jobs": Job(0.0, 0.0), "Large jobs": Job(math.inf, math.inf)}
-# Enough for the narrow statistics that large tables use.
+# Enough for the narrow statistics of large tables. A tenth of them get the wide ones.
 CHECK_ROWS = 25_000
 
 
@@ -27,7 +27,7 @@ def _fitted(device: str, n_jobs: int, kernels: bool) -> list[Any]:
     options: dict[str, Any] = {**shared, "device": device, "n_jobs": n_jobs}
     with gpuboost.config_context(kernels=kernels):
         classifier = gpuboost.GradientBoostingClassifier(update="newton", **options).fit(X, y > 0)
-        regressor = gpuboost.GradientBoostingRegressor(**options).fit(X, y)
+        regressor = gpuboost.GradientBoostingRegressor(**options).fit(X[::10], y[::10])
         predictions = classifier.predict_proba(X).tobytes(), regressor.predict(X).tobytes()
     return [classifier.forest_, regressor.forest_, *predictions]
 

@@ -83,3 +83,11 @@ def test_forests_that_differ_in_one_bit_are_unequal():
         array.view(np.uint8)[-1] ^= 1
         assert first != second
         array.view(np.uint8)[-1] ^= 1
+
+
+@against_numpy
+@pytest.mark.parametrize("weighted", [False, True])
+def test_outlying_targets(target, weighted):
+    X, y = make_table(2000, 4, missing=0.3)
+    y[:3] = 1e9, -2e9, 3e9
+    assert_matches_numpy(target, X, y, np.linspace(1, 2, 2000) if weighted else None)

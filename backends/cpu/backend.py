@@ -1,7 +1,6 @@
 """The CPU backend, and when a job is worth loading the kernels for."""
 
 import importlib
-import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -17,14 +16,17 @@ if TYPE_CHECKING:
     from gpuboost.backends.cpu.team import Team
 
 KERNELS = "gpuboost.backends.cpu.kernels"
-# A process runs array code until it has spent this long, which spares small jobs the compiler.
-ARRAY_SECONDS_BUDGET = 1.0
+# A process runs array code until its jobs add up to about what loading the kernels costs. If they
+# have never been compiled, it waits longer.
+LOADING_SECONDS = 0.5
+PATIENT_SECONDS = 4.0
 # A shorter job does not repay starting threads.
 MIN_THREADED_ARRAY_SECONDS = 0.02
 
 
 class CpuBackend(HostBackend):
     array_seconds_spent: ClassVar[float] = 0.0
+    kernels_loaded: ClassVar[bool] = False
     team: "Team"
 
     def __init__(self, n_threads: int, array_seconds: float) -> None:
@@ -33,9 +35,17 @@ class CpuBackend(HostBackend):
         wanted = kernel_setting.get()
         if wanted == "auto":
             CpuBackend.array_seconds_spent += array_seconds
-            wanted = KERNELS in sys.modules or self.array_seconds_spent > ARRAY_SECONDS_BUDGET
+            wanted = self.kernels_loaded or self._worth_loading()
         if wanted:
-            self.kernels = importlib.import_module(KERNELS)
+            self.kernels, CpuBackend.kernels_loaded = importlib.import_module(KERNELS), True
+
+    def _worth_loading(self) -> bool:
+        if self.array_seconds_spent < LOADING_SECONDS:
+            return False
+        return (
+            self.array_seconds_spent > PATIENT_SECONDS
+            or importlib.import_module(KERNELS).are_cached()
+        )
 
     def __enter__(self) -> Self:
         super().__enter__()

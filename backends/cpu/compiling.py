@@ -1,13 +1,19 @@
 """How Numba compiles and caches the kernels."""
 
 import hashlib
+import os
+import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numba
 import numba.extending
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
 
 from gpuboost import formulas
 from gpuboost.backends import layout
@@ -27,14 +33,55 @@ def _source_digest() -> str:
 _DIGEST = _source_digest()
 
 
+# A child would otherwise inherit the lock from a thread that it does not have.
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Names each entry by its key and by all the sources.
+
+    Numba watches only a function's own file. It also numbers entries without a lock, so that two
+    processes which compile at once can leave one's code under the other's signature.
+    """
+
+    @property
+    def prefix(self) -> str:
+        return f"{self._impl.filename_base}.{_DIGEST}"
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        key = super()._index_key(signature, codegen)
+        name = f"{self.prefix}.{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = IndexDataCacheFile(self.cache_path, name, stamp)
+        return key
+
+
+def is_cached(compiled: Any) -> bool:
+    """Whether some variant of a kernel has been compiled before."""
+    cache = compiled._cache
+    return isinstance(cache, _Cache) and any(Path(cache.cache_path).glob(f"{cache.prefix}.*"))
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and cache it on disk."""
-    # Numba watches only the function's own file, so the name stands for all the others.
-    function.__qualname__ += f"_{_DIGEST}"
     compiled = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
+    compiled._compile_for_args = partial(_in_own_thread, compiled._compile_for_args)
     return compiled
+
+
+def _in_own_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Keeps Ctrl-C out of the compiler, whose callbacks swallow it."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(function, *arguments)
+    pool.shutdown(wait=False)
+    return future.result()
 
 
 def routine(function: Callable[..., Any]) -> Any:

@@ -36,7 +36,9 @@ def sum_by_leaf(
     backend: CpuBackend, formula: Formula, inputs: tuple[Any, ...], leaves: Array, n_leaves: int
 ) -> Array:
     team, compiled = backend.team, program(formula, _kinds(inputs), width=8)
-    partial = np.zeros((team.n_threads, n_leaves + PADDING, COPIES, compiled.n_results), np.int64)
+    # Each share of the rows has sums of its own, which must not outgrow the table.
+    n_shares = max(1, min(team.n_threads, leaves.size // (4 * n_leaves)))
+    partial = np.zeros((n_shares, n_leaves + PADDING, COPIES, compiled.n_results), np.int64)
     _sum_by_leaf(team.summon(), compiled, inputs, leaves, partial)
     return sum(np.add.reduce(partial)[:n_leaves].swapaxes(0, 1))
 
@@ -107,17 +109,18 @@ def _map_block(
 def _sum_by_leaf(
     board: Array, compiled: Program, inputs: Any, leaves: Array, partial: Array
 ) -> None:
-    n_tasks = leaves.shape[0] * _n_blocks(leaves.shape[1])
-    share(board, n_tasks, _sum_block, (compiled, inputs, leaves, partial))
+    share(board, len(partial), _sum_share, (compiled, inputs, leaves, partial))
 
 
 @routine
-def _sum_block(
+def _sum_share(
     task: int, thread: int, compiled: Program, inputs: Any, leaves: Array, partial: Array
 ) -> None:
-    tree, span = _block(task, leaves.shape[1])
-    sums = pointer(partial, thread * (partial.size // len(partial)))
-    sum_span(compiled, inputs, leaves, tree, span, sums)
+    n_blocks, n_shares = leaves.shape[0] * _n_blocks(leaves.shape[1]), len(partial)
+    sums = pointer(partial, task * (partial.size // n_shares))
+    for block in range(task * n_blocks // n_shares, (task + 1) * n_blocks // n_shares):
+        tree, span = _block(block, leaves.shape[1])
+        sum_span(compiled, inputs, leaves, tree, span, sums)
 
 
 @kernel

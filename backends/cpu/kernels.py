@@ -1,8 +1,9 @@
 """The operations of gpuboost.ops as Numba kernels, from the modules of the same names."""
 
+from gpuboost.backends.cpu.compiling import is_cached
 from gpuboost.backends.cpu.elementwise import add_leaves, map_rows, sum_by_leaf
 from gpuboost.backends.cpu.encode import column_keys, encode
-from gpuboost.backends.cpu.histogram import histogram
+from gpuboost.backends.cpu.histogram import _histogram, histogram
 from gpuboost.backends.cpu.partition import assign_leaves, partition
 from gpuboost.backends.cpu.split import split_histograms
 from gpuboost.backends.cpu.team import Team
@@ -21,3 +22,8 @@ __all__ = [
     "sum_by_leaf",
     "traverse",
 ]
+
+
+def are_cached() -> bool:
+    """Whether a fit has compiled the kernels before, so that little or nothing is left to do."""
+    return is_cached(_histogram)

@@ -33,9 +33,9 @@ from gpuboost.backends.layout import Array
 CLOSED, N_THREADS, FUNCTION, ARGUMENTS, UNFINISHED, RUNS = 0, 1, 16, 17, 32, 48
 RUN_WORDS = 16  # a thread's run is one word: its first unclaimed task << 32 | how many are left
 SCRATCH_WORDS = 80 * 1024
-# How often a thread looks at the board between yields, and how often it yields before it sleeps.
+# How often a thread looks at the board between yields, and before it sleeps (a few milliseconds).
 LOOKS_PER_YIELD = 2**12
-YIELDS_BEFORE_SLEEP = 2**10
+LOOKS_BEFORE_SLEEP = 2**22
 
 _TASK = ir.FunctionType(ir.VoidType(), [INT64, INT64, INT64])
 yield_core = types.ExternalFunction(
@@ -49,6 +49,8 @@ class Team:
         self._board = HOST.empty((RUNS + n_threads * RUN_WORDS,), np.int64)
         self._board[:] = 0
         self._board[N_THREADS] = n_threads
+        if n_threads > 1:  # compile now, so that closing never waits for a helper to do it
+            _serve(self._board, 0, 0)
         # A line for each thread, for use inside one task.
         self.scratch = HOST.empty((n_threads, SCRATCH_WORDS), np.int64)
         self._awake = Event()
@@ -76,7 +78,7 @@ class Team:
     def _help(self, thread: int) -> None:
         while not self._board[CLOSED]:
             self._awake.wait()
-            _serve(self._board, thread)
+            _serve(self._board, thread, LOOKS_BEFORE_SLEEP)
             self._awake.clear()
         self._awake.set()  # another helper may be waiting on what this one cleared
 
@@ -154,10 +156,10 @@ def _post(board: Array, n_tasks: int, function: int, arguments: int) -> None:
 
 
 @kernel
-def _serve(board: Array, thread: int) -> None:
-    """Take tasks until none has come for a few milliseconds."""
+def _serve(board: Array, thread: int, patience: int) -> None:
+    """Take tasks until none has come for ``patience`` looks."""
     looks = 0
-    while looks < LOOKS_PER_YIELD * YIELDS_BEFORE_SLEEP and not atomic_load(board, CLOSED):
+    while looks < patience and not atomic_load(board, CLOSED):
         looks += 1
         if atomic_load(board, RUNS + thread * RUN_WORDS) & 0xFFFFFFFF:
             _take_tasks(board, thread)

@@ -4,6 +4,7 @@ import importlib
 from functools import cache
 from typing import Any
 
+SHARED_BYTES = 64 * 1024  # what a block of histogram.cu takes
 _OR_CPU = 'or use device="cpu".'
 
 
@@ -24,7 +25,8 @@ def load_cupy() -> tuple[Any, Any]:
 
 def usable_gpu(number: int | None) -> int:
     """Check GPU ``number``, by default CuPy's current one, and return its number."""
-    runtime = load_cupy()[0].cuda.runtime
+    cupy, _ = load_cupy()
+    runtime = cupy.cuda.runtime
     try:
         count = runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
@@ -38,7 +40,32 @@ def usable_gpu(number: int | None) -> int:
             f"There is no cuda:{number or 0}: CUDA sees {count} GPU(s), numbered from 0. "
             f"Pick one of those, check CUDA_VISIBLE_DEVICES, {_OR_CPU}"
         )
-    return int(runtime.getDevice()) if number is None else number
+    number = int(runtime.getDevice()) if number is None else number
+    _check_can_run_kernels(cupy, number)
+    return number
+
+
+@cache
+def _check_can_run_kernels(cupy: Any, number: int) -> None:
+    if cupy.cuda.Device(number).attributes["MaxSharedMemoryPerBlockOptin"] < SHARED_BYTES:
+        raise GpuUnavailableError(
+            f"cuda:{number} has under {SHARED_BYTES // 1024} KB of shared memory a block. "
+            f"Pick a GPU of compute capability 7.0 or later, {_OR_CPU}"
+        )
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except (RuntimeError, OSError) as error:
+        raise GpuUnavailableError(
+            f"CuPy cannot load NVRTC, the CUDA compiler ({error}). Install gpuboost's cuda12 or "
+            f"cuda13 extra, which brings it, {_OR_CPU}"
+        ) from error
+
+
+def free_bytes(number: int) -> int:
+    """Memory that CuPy could allocate now, counting what its pool holds in reserve."""
+    cupy, _ = load_cupy()
+    with cupy.cuda.Device(number) as device:
+        return int(device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
 
 
 @cache

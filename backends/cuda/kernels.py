@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.driver import SHARED_BYTES
 from gpuboost.backends.cuda.launcher import DEFAULT_SHARED_BYTES, Kernel, kernel
 from gpuboost.backends.cuda.translate import Operand, elementwise_source, fixed_source
 from gpuboost.backends.layout import (
-    MAX_CODES,
     ROW_NUMBER,
     Array,
     Bins,
@@ -25,7 +25,6 @@ from gpuboost.formulas.kinds import Formula
 THREADS = 256
 BLOCKS_PER_MULTIPROCESSOR = 8
 HISTOGRAM_THREADS = 1024
-HISTOGRAM_SHARED_BYTES = MAX_CODES * 32 * 8
 SPLIT_WARPS = 4
 PARTITION_TILE_ROWS = 2048
 MAX_PROBES_PER_NODE = 256
@@ -100,7 +99,7 @@ def histogram(
     state = statistics.planes, statistics.packed, growth.nodes, growth.rows
     jobs = work.first_node, work.n_jobs, work.paired
     _fixed(backend, "histogram")(
-        grid, HISTOGRAM_THREADS, *table, *state, *jobs, slots, shared=HISTOGRAM_SHARED_BYTES
+        grid, HISTOGRAM_THREADS, *table, *state, *jobs, slots, shared=SHARED_BYTES
     )
 
 

@@ -16,8 +16,13 @@ PROBES_PER_BIN = 8
 WEIGHT_BITS = 50
 
 
-def find_bins(backend: Backend, X: Array, weights: Array | None, max_bins: int) -> Bins:
-    """Host arrays that describe at most ``max_bins`` bins a column. ``weights`` are in (0, 2)."""
+def find_bins(
+    backend: Backend, X: Array, weights: Array | None, max_bins: int, outliers: Array | None = None
+) -> Bins:
+    """Host arrays that describe at most ``max_bins`` bins a column. ``weights`` are in (0, 2).
+
+    If the rows in ``outliers`` have few values in a column, each of those gets a bin to itself.
+    """
     xp = backend.xp
     n_rows, n_features = X.shape
     if weights is not None:
@@ -25,7 +30,7 @@ def find_bins(backend: Backend, X: Array, weights: Array | None, max_bins: int) 
         weights = xp.astype(xp.ceil(steps), xp.int64)
     float_type = np.dtype(np.float32 if X.dtype == xp.float32 else np.float64)
     bounds_of = partial(
-        _column_bounds, backend, weights, max_bins, key_limits(float_type.itemsize)[1]
+        _column_bounds, backend, weights, outliers, max_bins, key_limits(float_type.itemsize)[1]
     )
 
     lowest = np.full((n_features, MAX_CODES), np.nan)
@@ -72,9 +77,15 @@ class _SortedColumn:
 
 
 def _column_bounds(
-    backend: Backend, weights: Array | None, max_bins: int, missing_key: int, keys: Array
+    backend: Backend,
+    weights: Array | None,
+    outliers: Array | None,
+    max_bins: int,
+    missing_key: int,
+    keys: Array,
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The lowest and highest key of each bin."""
+    apart = None if outliers is None else np.unique(backend.to_host(keys[outliers]))
     column = _SortedColumn(backend, keys, weights, missing_key)
     if column.total == 0:
         return backend.to_host(column.keys), backend.to_host(column.keys)
@@ -87,6 +98,8 @@ def _column_bounds(
             return distinct, distinct
 
     common = distinct[counts > 2 * PROBES_PER_BIN]
+    if apart is not None and len(apart) <= min(max_bins // 16, (max_bins - 1) // 2 - len(common)):
+        common = np.union1d(common, apart[apart != missing_key])
     highest = (
         _cut_around(column, common, probes[-1:], max_bins)
         if len(common)

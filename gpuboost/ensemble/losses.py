@@ -16,6 +16,9 @@ from gpuboost.formulas.fixed_point import magnitude, scale_for, to_wide, wide_bi
 from gpuboost.formulas.kinds import Floats, Formula, Ints, Namespace
 from gpuboost.ops.elementwise import map_rows
 
+# A target is an outlier if it lies this many mean distances from the mean.
+OUTLIER_DISTANCES = 64
+
 
 class Loss(ABC):
     n_outputs = 1
@@ -28,6 +31,10 @@ class Loss(ABC):
     @abstractmethod
     def baseline(self, backend: Backend, y: Array, weights: Array | None) -> NDArray[np.float64]:
         """The constant raw scores [K] of least loss."""
+
+    def outliers(self, backend: Backend, y: Array, weights: Array | None) -> Array | None:
+        """Rows that trees must be able to set apart, or their error would spread to the rest."""
+        return None
 
     def gradient_inputs(
         self, backend: Backend, raw: Array, y: Array, scratch: Array
@@ -42,13 +49,13 @@ class SquaredError(Loss):
         self.hessian = self.newton_hessian = losses.unit_hessian
 
     def baseline(self, backend: Backend, y: Array, weights: Array | None) -> NDArray[np.float64]:
-        # Centred, so that the precision goes to the spread of y and a constant y is exact.
-        centre = float(backend.xp.min(y)) / 2 + float(backend.xp.max(y)) / 2
-        offsets, n_rows = y - centre, y.shape[0]
-        if weights is None:
-            return np.array([centre + _exact_sum(backend, offsets, n_rows)])
-        total = _exact_sum(backend, weights, 1)
-        return np.array([centre + _exact_sum(backend, offsets * (weights / total), 1)])
+        return np.array([_mean(backend, y, weights)])
+
+    def outliers(self, backend: Backend, y: Array, weights: Array | None) -> Array | None:
+        distances = backend.xp.abs(y / 2 - _mean(backend, y, weights) / 2)  # halves cannot overflow
+        limit = OUTLIER_DISTANCES * _mean(backend, distances, weights)
+        (rows,) = backend.xp.nonzero(distances > limit)
+        return rows if rows.shape[0] else None
 
 
 class LogLoss(Loss):
@@ -105,6 +112,15 @@ def _softmax_parts(backend: Backend, raw: Array, numerators: Array) -> Array:
     for label in range(2, raw.shape[0]):
         total += numerators[label : label + 1, :]
     return total
+
+
+def _mean(backend: Backend, values: Array, weights: Array | None) -> float:
+    # Centred, so that the precision goes to the spread and a constant is exact.
+    centre = float(backend.xp.min(values)) / 2 + float(backend.xp.max(values)) / 2
+    if weights is None:
+        return centre + _exact_sum(backend, values - centre, values.shape[0])
+    shares = weights / _exact_sum(backend, weights, 1)
+    return centre + _exact_sum(backend, (values - centre) * shares, 1)
 
 
 def _exact_sum(backend: Backend, values: Array, divisor: int) -> float:

@@ -147,14 +147,16 @@ class _GradientBoosting(BaseEstimator, ABC):  # type: ignore[misc]
         X = inputs.check_table(self, X, fitting=True)
         y = inputs.check_column(y, "y", X.shape[0])
         depth = min(self.max_depth or 16, int(self.max_leaf_nodes or 2**16).bit_length() + 2)
-        n_trees = self.n_estimators * self._trees_per_round(y)
-        with fitting_backend(self, X, n_trees, depth) as backend:
+        with fitting_backend(
+            self, X, self.n_estimators, self._trees_per_round(y), depth
+        ) as backend:
             loss, y = self._prepare_targets(backend, y)
             weights, weight_exponent = inputs.check_weights(backend, sample_weight, X.shape[0])
             X = backend.receive(X)
             if weights is not None and not backend.xp.all(used := weights > 0):
                 X, y, weights = X[used], y[used], weights[used]
-            table = encode_table(backend, X, weights, int(self.max_bins))
+            outliers = loss.outliers(backend, y, weights)
+            table = encode_table(backend, X, weights, int(self.max_bins), outliers)
             del X  # frees an uploaded or converted copy
             settings = self._settings(table.n_rows, table.n_features, weight_exponent)
             self.forest_ = Booster(backend, table, y, weights, loss, settings).fit()
@@ -185,7 +187,8 @@ class _GradientBoosting(BaseEstimator, ABC):  # type: ignore[misc]
         check_is_fitted(self)
         parameters.check_parameters({"device": self.device, "n_jobs": self.n_jobs})
         X = inputs.check_table(self, X, fitting=False)
-        with predicting_backend(self, X, int(self.forest_.trees.depths.sum())) as backend:
+        steps_per_row = int(self.forest_.trees.depths.sum())
+        with predicting_backend(self, X, steps_per_row, self.n_trees_per_iteration_) as backend:
             result = finish(backend, self.forest_.raw_scores(backend, backend.receive(X)))
             return deliver(backend, result, like=X)
 

@@ -18,16 +18,14 @@ from gpuboost.backends.layout import Array
 MAX_ROWS = 2**31 - 1
 
 
+class _NotNumbersError(ValueError, TypeError):
+    """A ValueError like all bad input, and the TypeError that scikit-learn's users expect."""
+
+
 def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
     """``X`` as a float32 or float64 matrix, still on its own device."""
     if gpu_of(X) is None:
-        matrix = check_array(
-            X,
-            dtype=[np.float64, np.float32],
-            ensure_all_finite=False,
-            input_name="X",
-            estimator=estimator,
-        )
+        matrix = _host_matrix(estimator, X)
     else:
         X = matrix = as_gpu_array(X, "X")
         if matrix.ndim != 2 or matrix.size == 0:
@@ -38,11 +36,37 @@ def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
     return matrix
 
 
+def _host_matrix(estimator: Any, X: Any) -> Array:
+    try:
+        if np.ma.is_masked(X):
+            X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
+        floats = [np.float64, np.float32]
+        return check_array(
+            X, dtype=floats, ensure_all_finite=False, input_name="X", estimator=estimator
+        )
+    except (TypeError, ValueError) as error:
+        kinds = dict(getattr(X, "dtypes", {})) if hasattr(X, "iloc") and X.ndim == 2 else {}
+        names = [name for name, dtype in kinds.items() if dtype.kind not in "biuf"]
+        where = f", which its columns {names} are not" if names else ""
+        raise _NotNumbersError(f"X must be a dense table of numbers{where}: {error}") from error
+
+
+def _host_column(values: Any, name: str) -> NDArray[Any]:
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values; none may be missing.")
+    column = np.asarray(values)
+    if column.dtype.kind in "US" and not hasattr(values, "dtype"):
+        # NumPy has turned whatever was not text into text, NaN too.
+        given = np.asarray(values, dtype=object)
+        return column if all(isinstance(each, str | bytes) for each in given.flat) else given
+    return column
+
+
 def check_column(values: Any, name: str, n_rows: int) -> Array:
     """One value for each row, still on its own device."""
     if values is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
-    column = np.asarray(values) if gpu_of(values) is None else as_gpu_array(values, name)
+    column = _host_column(values, name) if gpu_of(values) is None else as_gpu_array(values, name)
     if name == "y" and column.shape[1:] == (1,):
         message = "A column-vector y was passed when a 1d array was expected; it was flattened."
         warnings.warn(message, DataConversionWarning, stacklevel=3)
@@ -59,6 +83,8 @@ def check_column(values: Any, name: str, n_rows: int) -> Array:
 def finite_floats(backend: Backend, column: Array, name: str) -> Array:
     """``column`` as float64 on the backend's device."""
     xp = backend.xp
+    if column.dtype.kind in "mM":
+        raise ValueError(f"{name} must hold numbers, not {column.dtype}.")
     if gpu_of(column) is None and column.dtype != np.float32:
         try:
             column = column.astype(np.float64, copy=False)
@@ -105,7 +131,7 @@ def encode_labels(backend: Backend, y: Array) -> tuple[NDArray[Any], Array]:
         classes, inverse = _sort_labels(y if gpu_of(y) is None else y.get())
         numbers = backend.from_host(inverse)
     with warnings.catch_warnings(action="ignore"):  # it sees each class once, and would say so
-        check_classification_targets(classes)
+        check_classification_targets(classes.astype(str) if classes.dtype.kind == "S" else classes)
     if len(classes) < 2:
         raise ValueError(f"y holds one class, {classes[0]}; a classifier needs at least two.")
     return classes, xp.astype(numbers, xp.uint8 if len(classes) <= 256 else xp.int64)

@@ -21,16 +21,23 @@ def fitting_job(n_rows: int, n_features: int, n_trees: int, depth: int) -> Job:
     )
 
 
-def fitting_backend(estimator: Any, X: Array, n_trees: int, depth: int) -> Backend:
-    job = fitting_job(X.shape[0], X.shape[1], int(n_trees), int(depth))
+def fitting_backend(estimator: Any, X: Array, n_rounds: int, n_outputs: int, depth: int) -> Backend:
+    job = fitting_job(X.shape[0], X.shape[1], int(n_rounds) * n_outputs, int(depth))
+    # The table and its codes; room to sort columns; scores and statistics; histograms.
+    n_bytes = X.nbytes + 3 * X.size + X.shape[0] * (200 + 50 * n_outputs)
+    job = job._replace(n_bytes=n_bytes + min(2**depth, 512) * X.shape[1] * MAX_CODES * 12)
     choice = choose_device(estimator.device, job, gpu_of(X))
     return open_backend(choice, job, resolve_threads(estimator.n_jobs))
 
 
-def predicting_backend(estimator: Any, X: Array, steps_per_row: int) -> Backend:
+def predicting_backend(estimator: Any, X: Array, steps_per_row: int, n_outputs: int) -> Backend:
     """A model predicts on the CPU where its GPU is missing: the result is the same."""
     steps = X.shape[0] * steps_per_row
-    job = Job(core_seconds=steps * 1e-9, array_seconds=steps * 30e-9 + 0.5e-3)
+    job = Job(
+        core_seconds=steps * 1e-9,
+        array_seconds=steps * 30e-9 + 0.5e-3,
+        n_bytes=X.nbytes + 32 * n_outputs * X.shape[0],
+    )
     try:
         choice = choose_device(estimator.device, job, gpu_of(X))
     except GpuUnavailableError:

@@ -1,7 +1,7 @@
 """Grows a batch of trees, one work list of nodes at a time, on any backend."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +52,7 @@ class Grower:
             limits=backend.empty((self.batch_size, 3), xp.float64),
         )
         self._node_ids = xp.arange(capacity)
-        self._leaves: Array = None
+        self._leaves: dict[Any, Array] = {}  # by dtype, and never freed: a graph may write there
         self._bars: dict[Hashable, list[int]] = {}
 
     def grow(
@@ -79,7 +79,8 @@ class Grower:
             backend.repeat(source, lambda: self._run(statistics, order, n_trees))
         else:
             self._run(statistics, order, n_trees)
-        return order.finish(self.growth.nodes), self._leaves[:n_trees, :]
+        grown = order.finish(self.growth.nodes)
+        return grown, self._leaves_for(len(grown.nodes))[:n_trees, :]
 
     def _run(self, statistics: Statistics, order: Order, n_trees: int) -> None:
         backend, codes = self.backend, self.table.codes
@@ -97,10 +98,13 @@ class Grower:
                 self._evaluate_alone(statistics, n_nodes, 2 * n_parents)
             n_nodes, free_slot = n_nodes + 2 * n_parents, free_slot + n_parents
 
-        dtype = backend.xp.uint16 if 2 * n_nodes <= 2**16 else backend.xp.int32
-        if self._leaves is None or self._leaves.dtype != dtype:
-            self._leaves = backend.empty((self.batch_size, self.table.n_rows), dtype)
-        assign_leaves(backend, codes, self.growth, n_nodes, self._leaves[:n_trees, :])
+        assign_leaves(backend, codes, self.growth, n_nodes, self._leaves_for(n_nodes)[:n_trees, :])
+
+    def _leaves_for(self, n_nodes: int) -> Array:
+        dtype = self.backend.xp.uint16 if 2 * n_nodes <= 2**16 else self.backend.xp.int32
+        if dtype not in self._leaves:
+            self._leaves[dtype] = self.backend.empty((self.batch_size, self.table.n_rows), dtype)
+        return self._leaves[dtype]
 
     def _evaluate(self, statistics: Statistics, work: Work) -> None:
         backend, table = self.backend, self.table

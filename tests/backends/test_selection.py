@@ -7,7 +7,7 @@ import pytest
 
 import gpuboost as gb
 from gpuboost.backends.selection import choose_device
-from gpuboost.estimators.placement import fitting_job
+from gpuboost.estimators.placement import fitting_backend, fitting_job
 
 from ..support import assert_same_model, call_in_new_process, fit, make_table
 from ..targets import emulated_gpu, on_cuda
@@ -78,3 +78,28 @@ def test_results_return_to_the_gpu_of_the_data(kernels, device, used):
     assert predicted.device.id == 1
     np.testing.assert_array_equal(predicted.get(), expected_labels)
     assert_same_model(model, expected)
+
+
+def test_a_gpu_that_is_too_old():
+    with emulated_gpu(shared_bytes=48 * 1024):
+        assert choose_device("auto", LARGE).name == "cpu"
+        with pytest.raises(gb.GpuUnavailableError, match=r"shared memory.*compute capability 7"):
+            fit(X, Y, device="cuda")
+
+
+def test_without_the_cuda_compiler():
+    def fail_to_load():
+        raise RuntimeError("libnvrtc.so: cannot open shared object file")
+
+    with emulated_gpu() as gpu:
+        gpu.cupy.cuda.nvrtc.getVersion = fail_to_load
+        assert choose_device("auto", LARGE).name == "cpu"
+        with pytest.raises(gb.GpuUnavailableError, match=r"NVRTC.*libnvrtc.*cuda13 extra"):
+            fit(X, Y, device="cuda")
+
+
+@pytest.mark.parametrize(("memory_bytes", "chosen"), [(2**31, "cpu"), (2**33, "cuda:0")])
+def test_auto_leaves_a_table_that_would_not_fit_on_the_cpu(memory_bytes, chosen):
+    table = np.broadcast_to(np.float32(0), (10_000_000, 28))
+    with emulated_gpu(memory_bytes=memory_bytes):
+        assert fitting_backend(gb.GradientBoostingRegressor(), table, 100, 1, 8).name == chosen

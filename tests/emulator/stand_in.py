@@ -55,6 +55,7 @@ class StandIn:
             Stream=lambda *, non_blocking=False: Stream(machine, machine.device_id),
             alloc_pinned_memory=partial(creation.alloc_pinned_memory, machine),
             get_current_stream=lambda: machine.stream,
+            nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
             runtime=runtime,
         )
         self.cupy = ModuleType("cupy")
@@ -67,6 +68,7 @@ class StandIn:
             cuda=cuda,
             empty=partial(creation.empty, machine),
             from_dlpack=partial(creation.from_dlpack, machine),
+            get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
             ndarray=DeviceArray,
             zeros=partial(creation.zeros, machine),
         )

@@ -65,6 +65,11 @@ BAD_DATA = {
     "no rows": ({"X": X[:0], "y": Y[:0]}, "0 sample"),
     "no columns": ({"X": X[:, :0]}, "0 feature"),
     "flat X": ({"X": X[:, 0]}, "2D array"),
+    "masked y": ({"y": np.ma.masked_equal(Y, 0)}, "y has masked values"),
+    "NaN among text": ({"y": ["0", "1"] * 19 + ["0", np.nan]}, "y (must hold|contains NaN)"),
+    "NaT in y": ({"y": with_first("NaT", Y.astype("m8[s]"))}, "y must hold"),
+    "dates in X": ({"X": pd.DataFrame({"a": ONES, "day": Y.astype("M8[s]")})}, r"X .*\['day'\]"),
+    "a text column": ({"X": pd.DataFrame({"a": ONES, "town": "Leeds"})}, r"X .*\['town'\]"),
     "text in X": ({"X": np.full((40, 3), "tall")}, "tall"),
 }
 
@@ -107,6 +112,18 @@ def test_bad_data_is_named_and_leaves_no_model(kind, name):
 def test_targets_that_are_not_classes(y, message):
     with pytest.raises(ValueError, match=message):
         gb.GradientBoostingClassifier().fit(X, y)
+
+
+def test_masked_values_are_missing():
+    hidden = X > 1
+    assert (
+        fit(np.ma.array(X, mask=hidden), Y).forest_ == fit(np.where(hidden, np.nan, X), Y).forest_
+    )
+
+
+def test_labels_may_be_bytes():
+    names = np.array([b"no", b"yes"])
+    assert_array_equal(fit(X, names[Y]).predict(X), names[fit(X, Y).predict(X)])
 
 
 def test_a_fit_that_diverges_says_so_and_keeps_the_old_model(target):

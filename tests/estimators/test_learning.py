@@ -123,6 +123,17 @@ def test_one_huge_target_does_not_hurt_the_other_rows(n_rows):
     assert spoilt.score(X[1:], y[1:]) > clean.score(X[1:], y[1:]) - 0.002
 
 
+@pytest.mark.parametrize("n_rows", SIZES)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_huge_target_on_an_ordinary_row_is_set_apart(n_rows, seed):
+    X, y = make_table(n_rows + 1000, 3, missing=0, seed=seed)
+    errors = []
+    for first in (y[0], 1e9):
+        model = fit(X[:n_rows], np.r_[first, y[1:n_rows]], n_estimators=60, learning_rate=0.3)
+        errors.append(np.quantile(np.abs(model.predict(X[n_rows:]) - y[n_rows:]), [0.5, 0.95]))
+    assert (errors[1] < 1.15 * errors[0]).all()
+
+
 def test_a_constant_target_is_exact():
     X, _ = make_table(77, 2)
     model = fit(X, np.full(77, 0.1))

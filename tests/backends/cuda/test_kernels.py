@@ -11,6 +11,7 @@ import pytest
 import gpuboost as gb
 from gpuboost.backends.cuda.launcher import OPTIONS
 from gpuboost.ensemble import derivatives
+from gpuboost.tree.grower import Grower
 
 from ...emulator import KernelError
 from ...emulator.nvrtc import compile_for
@@ -156,3 +157,18 @@ def test_a_table_on_the_gpu_never_crosses_to_the_host():
         gpu.counts.reset()
         fit(*table, device="auto").predict(table[0])
     assert gpu.counts.bytes_to_host + gpu.counts.bytes_to_device < y.nbytes
+
+
+def test_graphs_keep_their_memory_when_batches_need_labels_of_different_widths(monkeypatch):
+    start = Grower.__init__
+
+    def start_with_uneven_batches(self, backend, *arguments):
+        backend.batch_bytes = 33 * (128 * 4 * 16 + 10 * len(X))
+        start(self, backend, *arguments)
+        assert self.batch_size == 33  # the fewest trees of depth 10 that need int32 labels
+
+    X, y = np.arange(68)[:, None] % 3, np.arange(68) % 34
+    expected = fit(X, y, max_depth=10)
+    monkeypatch.setattr(Grower, "__init__", start_with_uneven_batches)
+    with emulated_gpu(), KERNELS.active():
+        assert fit(X, y, max_depth=10, device="cuda").forest_ == expected.forest_
