@@ -37,9 +37,12 @@ class HostBackend(Backend):
         return array
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        """Starts on a cache line, so that no row of codes straddles two."""
+        """Starts on a cache line, so that no row of codes straddles two.
+
+        Kernels that load whole words may read a few bytes past its end.
+        """
         n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-        memory = np.empty(n_bytes + CACHE_LINE, np.uint8)
+        memory = np.empty(n_bytes + 2 * CACHE_LINE, np.uint8)
         start = -memory.ctypes.data % CACHE_LINE
         return memory[start : start + n_bytes].view(dtype).reshape(shape)
 

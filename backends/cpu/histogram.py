@@ -29,6 +29,8 @@ GROUP_BUNDLES = 64  # a cache line of each row
 BLOCK_ROWS = 4096  # few enough to stay in the L2 cache from one tile to the next
 MIN_PIECE_ROWS = 2048
 PART_ROWS = 2**15
+SMALL_JOB_ROWS = 2**13
+MIN_GROUP_BUNDLES = 10
 
 # For each number of planes, the plane that each word of a cell sums. A vector cannot have three.
 _WORDS = {1: (0,), 2: (0, 1), 3: (0, 1, 2, 2)}
@@ -43,7 +45,8 @@ def histogram(
     work: Work,
 ) -> None:
     team, planes = backend.team, statistics.planes
-    locks = np.zeros((work.n_jobs, -(-(len(codes.bundles) - 1) // GROUP_BUNDLES)), np.int64)
+    n_bundles = len(codes.bundles) - 1
+    locks = np.zeros((max(team.n_threads, -(-n_bundles // GROUP_BUNDLES)), work.n_jobs), np.int64)
     source = codes.by_row, planes, growth.rows, _WORDS[planes.shape[1]]
     target = (
         growth.histograms,
@@ -58,11 +61,18 @@ def histogram(
 def _histogram(
     board: Array, scratch: Array, nodes: Array, work: Work, source: Any, target: Any
 ) -> None:
-    (first_node, n_jobs, paired, _), locks, n_rows = work, target[2], 0
+    (first_node, n_jobs, paired, _), n_bundles, n_rows = work, len(target[3][0]) - 1, 0
     for job in range(n_jobs):
         n_rows += size_of(nodes, built_node(nodes, first_node, paired, job))
-    n_parts = count_parts(board[N_THREADS], n_jobs, n_rows, PART_ROWS)
-    share(board, n_parts * locks.size, _sum_piece, (scratch, nodes, work, n_parts, source, target))
+    n_threads, n_groups = board[N_THREADS], -(-n_bundles // GROUP_BUNDLES)
+    if n_rows < n_jobs * SMALL_JOB_ROWS:
+        # Threads that share a job by bundles, and not by rows, have no sums to merge.
+        n_groups = max(n_groups, min(n_threads, n_bundles // MIN_GROUP_BUNDLES))
+        n_threads = -(-n_threads // n_groups)
+    grid = n_groups, count_parts(n_threads, n_jobs, n_rows, PART_ROWS)
+    share(
+        board, n_groups * grid[1] * n_jobs, _sum_piece, (scratch, nodes, work, grid, source, target)
+    )
 
 
 @routine
@@ -72,17 +82,18 @@ def _sum_piece(
     scratch: Array,
     nodes: Array,
     work: Work,
-    n_parts: int,
+    grid: tuple[int, int],
     source: Any,
     target: Any,
 ) -> None:
     first_node, n_jobs, paired, first_slot = work
     histograms, packed, locks, bundling = target
-    group, job, words = task % locks.shape[1], task // locks.shape[1] % n_jobs, source[-1]
+    (n_groups, n_parts), words, all_bundles = grid, source[-1], len(bundling[0]) - 1
+    group, piece, job = task // (n_parts * n_jobs), task % (n_parts * n_jobs), task % n_jobs
     node = node_at(nodes, built_node(nodes, first_node, paired, job))
-    begin, size = piece_of(node, task // locks.shape[1], n_jobs, n_parts, MIN_PIECE_ROWS)
-    first, stride = group * GROUP_BUNDLES, BUNDLE_CELLS * len(words)
-    n_bundles = min(GROUP_BUNDLES, len(bundling[0]) - 1 - first)
+    begin, size = piece_of(node, piece, n_jobs, n_parts, MIN_PIECE_ROWS)
+    first, stride = group * all_bundles // n_groups, BUNDLE_CELLS * len(words)
+    n_bundles = (group + 1) * all_bundles // n_groups - first
     cells, (_, n_bins, n_statistics) = pointer(scratch, thread * SCRATCH_WORDS), histograms.shape
     slot = pointer(histograms, (first_slot + job) * n_bins * n_statistics)
     spare = pointer(cells, GROUP_BUNDLES * stride)
@@ -95,7 +106,7 @@ def _sum_piece(
         _add_span(cells, first, n_bundles, node, span, source, recast(spare, np.int32))
 
         # A lock is odd while it is held, and 0 until its part of the slot has been written.
-        lock, state = pointer(locks, job * locks.shape[1] + group), 0
+        lock, state = pointer(locks, group * n_jobs + job), 0
         while not atomic_replace(lock, 0, state, state + 1):
             state = atomic_load(lock, 0) & ~1
         form = words, packed, n_statistics, state > 0

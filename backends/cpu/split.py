@@ -64,11 +64,11 @@ def _scan_features(
     task: int, thread: int, nodes: Array, work: Work, gains: Array, search: Any
 ) -> None:
     """Derives the bins that were not built, and writes to ``gains`` [nodes, features]."""
-    first_node, _, paired, first_slot = work
+    first_node, n_jobs, paired, first_slot = work
     scratch, histograms, offsets, limits, packed = search
     n_features, n_statistics = gains.shape[1], histograms.shape[2]
     n_parts, spare = -(-n_features // TASK_FEATURES), pointer(scratch, thread * SCRATCH_WORDS)
-    job, part = task // n_parts, task % n_parts
+    job, part = task % n_jobs, task // n_jobs  # so a thread keeps to the same features
     for feature in range(part * n_features // n_parts, (part + 1) * n_features // n_parts):
         n_codes = offsets[feature + 1] - offsets[feature]
         built = _bins_of(histograms, first_slot + job, offsets[feature])
