@@ -69,7 +69,7 @@ def _histogram(
         # Threads that share a job by bundles, and not by rows, have no sums to merge.
         n_groups = max(n_groups, min(n_threads, n_bundles // MIN_GROUP_BUNDLES))
         n_threads = -(-n_threads // n_groups)
-    grid = n_groups, count_parts(n_threads, n_jobs, n_rows, PART_ROWS)
+    grid = n_groups, count_parts(n_threads, n_rows // n_jobs, PART_ROWS)
     share(
         board, n_groups * grid[1] * n_jobs, _sum_piece, (scratch, nodes, work, grid, source, target)
     )

@@ -46,9 +46,9 @@ def rows_at(
 
 
 @routine
-def count_parts(n_threads: int, n_jobs: int, n_rows: int, part_rows: int) -> int:
-    """How many parts each job has: as many for each thread, of about ``part_rows`` or fewer."""
-    return n_threads * (1 + n_rows // (n_threads * n_jobs * part_rows))
+def count_parts(n_threads: int, n_rows: int, part_rows: int) -> int:
+    """How many parts to cut rows into: as many for each thread, of ``part_rows`` or fewer."""
+    return n_threads * (1 + n_rows // (n_threads * part_rows))
 
 
 @routine

@@ -10,11 +10,16 @@ from gpuboost.backends.cpu.compiling import intrinsic
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
 
 
-def first_item(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+def _first_item(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     """The LLVM pointer behind an array or a pointer."""
     if isinstance(kind, types.Array):
         return context.make_array(kind)(context, builder, value).data
     return value
+
+
+def _item(context: Any, builder: Any, kind: Any, values: Any) -> Any:
+    """The address that an intrinsic's first two arguments name: items, and an index."""
+    return builder.gep(_first_item(context, builder, kind, values[0]), [values[1]])
 
 
 def emit_prefetch(builder: Any, address: Any, to_write: bool = False) -> None:
@@ -31,7 +36,7 @@ def pointer(typing: Any, items: Any, offset: Any) -> Any:
     """Points ``offset`` items past the start of a contiguous array, or past a pointer."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.gep(first_item(context, builder, items, values[0]), [values[1]])
+        return _item(context, builder, items, values)
 
     return types.CPointer(items.dtype)(items, types.int64), generate
 
@@ -42,7 +47,7 @@ def recast(typing: Any, items: Any, dtype: Any) -> Any:
     result = types.CPointer(dtype.instance_type)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        start = first_item(context, builder, items, values[0])
+        start = _first_item(context, builder, items, values[0])
         return builder.bitcast(start, context.get_value_type(result))
 
     return result(items, dtype), generate
@@ -61,7 +66,7 @@ def load_like(typing: Any, address: Any, example: Any) -> Any:
 @intrinsic
 def atomic_load(typing: Any, words: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        target = builder.gep(first_item(context, builder, words, values[0]), [values[1]])
+        target = _item(context, builder, words, values)
         return builder.load_atomic(target, "acquire", 8)
 
     return types.int64(words, types.int64), generate
@@ -70,7 +75,7 @@ def atomic_load(typing: Any, words: Any, at: Any) -> Any:
 @intrinsic
 def atomic_store(typing: Any, words: Any, at: Any, new: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        target = builder.gep(first_item(context, builder, words, values[0]), [values[1]])
+        target = _item(context, builder, words, values)
         builder.store_atomic(values[2], target, "release", 8)
 
     return types.none(words, types.int64, types.int64), generate
@@ -81,7 +86,7 @@ def atomic_add(typing: Any, words: Any, at: Any, amount: Any) -> Any:
     """Returns the value before."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        target = builder.gep(first_item(context, builder, words, values[0]), [values[1]])
+        target = _item(context, builder, words, values)
         return builder.atomic_rmw("add", target, values[2], "acq_rel")
 
     return types.int64(words, types.int64, types.int64), generate
@@ -92,7 +97,7 @@ def atomic_replace(typing: Any, words: Any, at: Any, expected: Any, new: Any) ->
     """Store ``new`` if the word is ``expected``, and return whether it was."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        target = builder.gep(first_item(context, builder, words, values[0]), [values[1]])
+        target = _item(context, builder, words, values)
         return builder.extract_value(builder.cmpxchg(target, *values[2:], "acq_rel", "acquire"), 1)
 
     return types.boolean(words, types.int64, types.int64, types.int64), generate

@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends import layout
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
-from gpuboost.backends.cpu.members import Pointer, node_at, piece_of, rows_at
+from gpuboost.backends.cpu.members import Pointer, count_parts, node_at, piece_of, rows_at
 from gpuboost.backends.cpu.memory import pointer, recast
 from gpuboost.backends.cpu.sieve import LANES, code_side, mark_sides, sift
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
@@ -44,7 +44,7 @@ def assign_leaves(
 def _count_parts(n_threads: int, codes: Codes, n_jobs: int) -> int:
     """Parts whose share of a column stays in cache from node to node, if the nodes are large."""
     part_rows = max(PART_ROWS, n_jobs * MIN_PIECE_ROWS // 2)
-    return n_threads * (1 + len(codes.by_row) // (n_threads * part_rows))
+    return int(count_parts.py_func(n_threads, len(codes.by_row), part_rows))
 
 
 @kernel

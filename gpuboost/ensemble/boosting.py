@@ -56,6 +56,11 @@ class Booster:
         xp = backend.xp
         self.backend, self.loss, self.settings = backend, loss, settings
         self.weights = 1.0 if weights is None else weights[None, :]
+        self.baseline = np.zeros(loss.n_outputs)
+        if not settings.start_from_zero:
+            self.baseline = loss.baseline(backend, y, weights)
+        self.raw = backend.empty((loss.n_outputs, table.n_rows), xp.float64)
+        self.raw[...] = backend.from_host(self.baseline)[:, None]
         if settings.subsample < 1:
             self.bag = backend.empty((1, table.n_rows), xp.float64)
 
@@ -68,11 +73,6 @@ class Booster:
         )
         n_statistics = self.derivatives.n_statistics
         self.grower = Grower(backend, table, settings.shape, loss.n_outputs, n_statistics)
-        self.baseline = np.zeros(loss.n_outputs)
-        if not settings.start_from_zero:
-            self.baseline = loss.baseline(backend, y, weights)
-        self.raw = backend.empty((loss.n_outputs, table.n_rows), xp.float64)
-        self.raw[...] = backend.from_host(self.baseline)[:, None]
         self._gain_unit = 0.0
         self._seeds = {each: HOST.evaluate(derive, settings.seed, each) for each in Purpose}
 

@@ -121,7 +121,7 @@ class Grower:
         max_depth, max_leaves = self.shape.max_depth or self.table.n_rows, self.shape.max_leaves
         if max_leaves is not None:
             bars = self._bars.setdefault(source, [0] * n_trees)
-            return BestFirst(self.backend, n_trees, max_depth, max_leaves, bars)
+            return BestFirst(self.backend, max_depth, max_leaves, bars)
         if self.is_fixed:
             return FixedLevels(self.backend, n_trees, max_depth, self._node_ids)
         return Levels(self.backend, n_trees, max_depth)

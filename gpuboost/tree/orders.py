@@ -71,11 +71,8 @@ class BestFirst:
     ``finish`` overwrites the bars from the gains it kept. They never affect the result.
     """
 
-    def __init__(
-        self, backend: Backend, n_trees: int, max_depth: int, max_leaves: int, bars: list[int]
-    ) -> None:
-        self.bars = bars
-        self.backend, self.n_trees = backend, n_trees
+    def __init__(self, backend: Backend, max_depth: int, max_leaves: int, bars: list[int]) -> None:
+        self.backend, self.bars, self.n_trees = backend, bars, len(bars)
         self.max_depth, self.max_splits = max_depth, max_leaves - 1
         self.entries: list[tuple[int, int, int]] = []  # by node, as they sort in a queue
         self.can_expand: list[bool] = []
