@@ -1,5 +1,6 @@
 """What every backend offers beyond the array API."""
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack
@@ -83,6 +84,12 @@ class Backend(ABC):
     def repeat(self, key: Hashable, launches: Callable[[], None]) -> None:
         """Run ``launches``, which never syncs and uses the same arrays for the same ``key``."""
         launches()
+
+    def compiled(self, loop: Callable[..., Result]) -> Callable[..., Result]:
+        """A Python loop over NumPy arrays, which calls no other, compiled if kernels are on."""
+        if self.kernels is None:
+            return loop
+        return importlib.import_module("gpuboost.backends.cpu.compiling").host_loop(loop)  # type: ignore[no-any-return]
 
     def evaluate(self, formula: Formula, *inputs: Any) -> Any:
         """Run a formula as array code."""

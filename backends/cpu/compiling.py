@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +67,15 @@ def is_cached(compiled: Any) -> bool:
     return isinstance(cache, _Cache) and any(Path(cache.cache_path).glob(f"{cache.prefix}.*"))
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+@cache
+def host_loop(function: Callable[..., Any]) -> Any:
+    """A kernel that may allocate."""
+    return kernel(function, _nrt=True)
+
+
+def kernel(function: Callable[..., Any], **options: bool) -> Any:
     """Compile a function that Python calls, and cache it on disk."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS | options)(function)
     with suppress(RuntimeError):  # no folder is writable
         compiled._cache = _Cache(function)
     compiled._compile_for_args = partial(_in_own_thread, compiled._compile_for_args)

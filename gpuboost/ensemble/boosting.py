@@ -136,10 +136,8 @@ class Booster:
     def _leaf_values(self, grown: Grown, trees: slice, leaves: Array) -> NDArray[np.float64]:
         """One Newton step for each leaf label, shrunk by the learning rate."""
         sums, scales = self.derivatives.sum_by_leaf(trees, leaves, 2 * len(grown.nodes))
-        if (merged := grown.merged_labels()) is not None:
-            totals = np.zeros_like(sums)
-            np.add.at(totals, merged, sums)
-            sums = totals[merged]
+        if self.settings.shape.max_leaves is not None:
+            grown.merge_sums(self.backend, sums)
         tree = grown.tree_of_label
         hessian = sums[:, 1] / scales.hessian[tree] + self.settings.l2
         steps = np.where(sums[:, 1] > 0, -sums[:, 0] / hessian / scales.gradient[tree], 0.0)

@@ -53,7 +53,7 @@ class Grower:
         )
         self._node_ids = xp.arange(capacity)
         self._leaves: dict[Any, Array] = {}  # by dtype, and never freed: a graph may write there
-        self._bars: dict[Hashable, list[int]] = {}
+        self._bars: dict[Hashable, NDArray[np.int64]] = {}
 
     def grow(
         self,
@@ -120,7 +120,7 @@ class Grower:
     def _order(self, n_trees: int, source: Hashable) -> Order:
         max_depth, max_leaves = self.shape.max_depth or self.table.n_rows, self.shape.max_leaves
         if max_leaves is not None:
-            bars = self._bars.setdefault(source, [0] * n_trees)
+            bars = self._bars.setdefault(source, np.zeros(n_trees, np.int64))
             return BestFirst(self.backend, max_depth, max_leaves, bars)
         if self.is_fixed:
             return FixedLevels(self.backend, n_trees, max_depth, self._node_ids)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends import layout
-from gpuboost.formulas.splitting import NO_GAIN
+from gpuboost.backends.base import Backend
+from gpuboost.backends.layout import Array
 from gpuboost.model.forest import LEAF, Trees
 
 
@@ -33,17 +34,9 @@ class Grown(NamedTuple):
     def tree_of_label(self) -> NDArray[np.int64]:
         return np.repeat(self.nodes[:, layout.TREE], 2)
 
-    def merged_labels(self) -> NDArray[np.int64] | None:
-        """For each label, the one that stands for its leaf. None if every split was kept."""
-        dropped = self.nodes[:, layout.GAIN] != NO_GAIN
-        dropped[self.kept] = False
-        if not dropped.any():
-            return None
-        ids, parents = np.arange(len(self.nodes)), self.nodes[:, layout.PARENT]
-        leaf = np.where(dropped[parents] & (ids >= self.n_trees), parents, ids)
-        while (leaf != (higher := leaf[leaf])).any():
-            leaf = higher
-        return np.stack([2 * leaf, 2 * leaf + ~dropped[leaf]], axis=1).ravel()
+    def merge_sums(self, backend: Backend, sums: NDArray[np.int64]) -> None:
+        """Overwrite each label's line of ``sums`` with its whole leaf's, if splits were dropped."""
+        backend.compiled(_merge_sums)(self.nodes, self.kept, sums)
 
     def to_trees(self, values: NDArray[np.float64], gain_units: NDArray[np.float64]) -> Trees:
         """``values`` has one for each label, and ``gain_units`` a factor for each tree's gains."""
@@ -82,3 +75,21 @@ class Grown(NamedTuple):
         trees.value[at] = 0.0
         trees.gain[at] = splits[:, layout.GAIN].view(np.float64) * gain_units[tree]
         return trees
+
+
+def _merge_sums(nodes: Array, kept: Array, sums: Array) -> None:
+    is_kept = np.zeros(len(nodes), np.bool_)
+    for node in kept:
+        is_kept[node] = True
+    leaf_of = np.empty(len(sums), np.int64)  # for each label, the one that stands for its leaf
+    for label in range(len(sums)):
+        node = label >> 1
+        parent = nodes[node, layout.PARENT]
+        leaf_of[label] = label if is_kept[node] else 2 * node
+        if nodes[node, layout.DEPTH] and not is_kept[parent]:
+            leaf_of[label] = leaf_of[2 * parent]
+        for at in range(sums.shape[1] if leaf_of[label] != label else 0):
+            sums[leaf_of[label], at] += sums[label, at]
+    for label in range(len(sums)):
+        for at in range(sums.shape[1]):
+            sums[label, at] = sums[leaf_of[label], at]

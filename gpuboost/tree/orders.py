@@ -5,9 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from gpuboost.backends import layout
 from gpuboost.backends.base import Backend
-from gpuboost.backends.layout import Array
+from gpuboost.backends.layout import CHILD, DEPTH, GAIN, KEY, Array
 from gpuboost.formulas.splitting import NO_GAIN
 from gpuboost.tree.grown import Grown
 
@@ -38,11 +37,11 @@ class Levels:
 
     def finish(self, nodes: Array) -> Grown:
         host = self.backend.to_host(nodes[: self.n_nodes, :]).copy()
-        return Grown(host, self.n_trees, np.flatnonzero(host[:, layout.GAIN] != NO_GAIN))
+        return Grown(host, self.n_trees, np.flatnonzero(host[:, GAIN] != NO_GAIN))
 
     def _parents(self, nodes: Array, first: int) -> Array | None:
         level = self.backend.to_host(nodes[first : self.n_nodes, :])
-        parents = first + np.flatnonzero(level[:, layout.GAIN] != NO_GAIN)
+        parents = first + np.flatnonzero(level[:, GAIN] != NO_GAIN)
         return self.backend.from_host(parents) if len(parents) else None
 
 
@@ -68,54 +67,40 @@ class BestFirst:
     Each step replays that order over the gains known so far, and expands every node it picks.
     Some of those later give way to better ones; their children are then merged back.
     To waste less, picks below a tree's entry in ``bars`` wait while there are better ones.
-    ``finish`` overwrites the bars from the gains it kept. They never affect the result.
+    The last step overwrites the bars from the gains it kept. They never affect the result.
     """
 
-    def __init__(self, backend: Backend, max_depth: int, max_leaves: int, bars: list[int]) -> None:
-        self.backend, self.bars, self.n_trees = backend, bars, len(bars)
-        self.max_depth, self.max_splits = max_depth, max_leaves - 1
-        self.entries: list[tuple[int, int, int]] = []  # by node, as they sort in a queue
-        self.can_expand: list[bool] = []
-        self.children: dict[int, int] = {}
-        # Each tree's queue and picks, up to the first pick that had to wait for its children.
-        self.settled: list[tuple[list[tuple[int, int, int]], list[int]]] = []
+    def __init__(self, backend: Backend, max_depth: int, max_leaves: int, bars: Array) -> None:
+        self.backend, self.bars, self.limits = backend, bars, (max_depth, max_leaves - 1)
+        self.replay = backend.compiled(_replay)
 
     def next_parents(self, nodes: Array, n_nodes: int) -> Array | None:
         self.host = self.backend.to_host(nodes[:n_nodes, :])
-        for node in self.host[len(self.entries) :].tolist():
-            self.entries.append((-node[layout.GAIN], node[layout.KEY], len(self.entries)))
-            self.can_expand.append(node[layout.DEPTH] + 1 < self.max_depth)
-        if not self.settled:
-            self.settled = [([root], []) for root in self.entries]
-        parents = [node for tree in range(self.n_trees) for node in self._replay(tree)]
-        self.children.update(zip(parents, range(n_nodes, 2**62, 2), strict=False))
-        return self.backend.from_host(np.array(parents)) if parents else None
-
-    def _replay(self, tree: int) -> list[int]:
-        """Go on from what is settled, and return the picks whose children are not known."""
-        queue, picks = self.settled[tree]
-        waiting: list[int] = []
-        while queue and queue[0][0] != -NO_GAIN and len(picks) < self.max_splits:
-            node = queue[0][2]
-            left = self.children.get(node)
-            if left is None and self.can_expand[node] and len(picks) + 1 < self.max_splits:
-                if not waiting:
-                    queue, picks = queue.copy(), picks.copy()
-                waiting.append(node)
-            picks.append(heappop(queue)[2])
-            if left is not None:
-                heappush(queue, self.entries[left])
-                heappush(queue, self.entries[left + 1])
-        if not waiting:
-            return []
-        gains = [-self.entries[node][0] for node in waiting]
-        bar = min(self.bars[tree], max(gains) - BEST_MARGIN)
-        return [node for node, gain in zip(waiting, gains, strict=True) if gain >= bar]
+        self.picks, parents = self.replay(self.host, *self.limits, self.bars)
+        return self.backend.from_host(parents) if len(parents) else None
 
     def finish(self, nodes: Array) -> Grown:
-        for tree, (_, picks) in enumerate(self.settled):
-            self.bars[tree] = (
-                min((-self.entries[node][0] for node in picks), default=0) - BAR_MARGIN
-            )
-        kept = sorted(node for _, picks in self.settled for node in picks)
-        return Grown(self.host.copy(), self.n_trees, np.array(kept, np.int64))
+        self.picks.sort()
+        return Grown(self.host.copy(), len(self.bars), self.picks)
+
+
+def _replay(nodes: Array, max_depth: int, max_splits: int, bars: Array) -> tuple[Array, Array]:
+    """The nodes that best-first order picks, and those of them to expand now."""
+    picks, waiting = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
+    n_picks = n_waiting = 0
+    for tree in range(len(bars)):
+        queue = [(-nodes[tree, GAIN], nodes[tree, KEY], tree)]
+        stop, first_waiting, best, least = n_picks + max_splits, n_waiting, 0, 2**63 - 1
+        while queue and queue[0][0] != -NO_GAIN and n_picks < stop:
+            node = picks[n_picks] = heappop(queue)[2]
+            n_picks, least, left = n_picks + 1, min(least, nodes[node, GAIN]), nodes[node, CHILD]
+            if left:
+                for child in range(left, left + 2):
+                    heappush(queue, (-nodes[child, GAIN], nodes[child, KEY], child))
+            elif nodes[node, DEPTH] + 1 < max_depth and n_picks < stop:
+                best = max(best, nodes[node, GAIN])
+                if nodes[node, GAIN] >= min(bars[tree], best - BEST_MARGIN):
+                    waiting[n_waiting], n_waiting = node, n_waiting + 1
+        if n_waiting == first_waiting:
+            bars[tree] = least - BAR_MARGIN
+    return picks[:n_picks], waiting[:n_waiting]
