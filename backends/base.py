@@ -2,7 +2,7 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import ExitStack
 from types import ModuleType
 from typing import Any, Self, TypeVar
@@ -44,6 +44,10 @@ class Backend(ABC):
         """``target[indices] += values`` on integers, counting repeated indices each time."""
 
     @abstractmethod
+    def scatter_max(self, target: Array, indices: Array, values: Array) -> None:
+        """Raise ``target[indices]`` to ``values``, on int64."""
+
+    @abstractmethod
     def bitcast(self, array: Array, dtype: Any) -> Array:
         """The same bits as another dtype of the same size."""
 
@@ -80,6 +84,12 @@ class Backend(ABC):
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Call ``function`` on every item, side by side where that helps."""
         return [function(item) for item in items]
+
+    def each_apart(
+        self, start: Callable[["Backend"], Callable[[Item], Result]], items: Sequence[Item]
+    ) -> list[Result]:
+        """Like ``each``, for work that runs operations. ``start`` makes one worker's function."""
+        return list(map(start(self), items))
 
     def repeat(self, key: Hashable, launches: Callable[[], None]) -> None:
         """Run ``launches``, which never syncs and uses the same arrays for the same ``key``."""

@@ -20,6 +20,9 @@ class HostBackend(Backend):
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
         np.add.at(target, indices, values)
 
+    def scatter_max(self, target: Array, indices: Array, values: Array) -> None:
+        np.maximum.at(target, indices, values)
+
     def put(self, target: Array, indices: Array, values: Array) -> None:
         target[indices] = values
 

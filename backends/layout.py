@@ -1,6 +1,6 @@
 """The records that array code and kernels share.
 
-N rows, F features, T trees, B bins over all features, P planes, S statistics.
+N rows, F features, T trees, B bins over all features, P planes, S statistics, O outputs.
 """
 
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -28,7 +28,11 @@ THRESHOLD = 12  # float64 bits
 N_FIELDS = 13
 
 # The columns of Growth.limits, in the units of the tree's statistics.
-L2, MIN_LEAF, MIN_SPLIT = 0, 1, 2
+L2, MIN_LEAF, MIN_SPLIT, MIN_WEIGHT, MIN_GAIN = 0, 1, 2, 3, 4
+N_LIMITS = 5
+
+# A leaf's threshold is a NaN: these bits plus the leaf's number within its tree.
+LEAF_BITS = 0x7FF8 << 48
 
 
 class Bins(NamedTuple):
@@ -62,15 +66,44 @@ class Statistics(NamedTuple):
     targets: Array  # float64[T, N]: a node is pure if its rows agree on these
 
 
+class Ranks(NamedTuple):
+    """An encoded table for the sorted route, whose features may have any number of codes."""
+
+    by_feature: Array  # uint8 or int32 [F, N]; code 0 is missing
+    offsets: Array  # int64[F + 1]: where each feature's codes start in the next two
+    lowest: Array  # float64[codes]: the training values behind each code; NaN at code 0
+    highest: Array  # float64[codes]
+
+
+class Targets(NamedTuple):
+    """What the sorted route fits. A node is pure if its rows agree on every output."""
+
+    weights: Array  # float64[T, N]; 0 outside the bag
+    values: Array  # float64[T or 1, O, N]
+    channels: Array  # int64[O + 1]: where each output's channels start
+    labelled: bool  # whether a value is the number of its class's channel, and not an amount
+    centred: bool  # whether adding a constant to the values leaves the gains as they are
+
+
+class Rule(NamedTuple):
+    """Which splits the sorted route considers."""
+
+    features: Array  # int64[T, any]: each tree's columns; a place in this sets the priority
+    n_drawn: int
+    random: bool  # whether a feature offers one random threshold, and not all of them
+    min_leaf: int  # rows of positive weight
+    min_split: int
+
+
 class Growth(NamedTuple):
     """The state of the trees being grown."""
 
     nodes: Array  # int64[capacity, N_FIELDS]; the first T are the roots
     # int32[2 * T * N]. A child's rows lie in the other half from its parent's. Root t has
-    # positions t * N onwards, which stand for rows 0 to N - 1 and are not read.
+    # positions t * N onwards. A node of all N rows has them in order, and does not store them.
     rows: Array
     histograms: Array  # int64[slots, B, S]
-    limits: Array  # float64[T, 3]
+    limits: Array  # float64[T, N_LIMITS]
 
 
 class Work(NamedTuple):
@@ -91,15 +124,16 @@ class Work(NamedTuple):
 
 
 class Routes(NamedTuple):
-    """Fitted trees, laid out for prediction. Tree t adds to output ``t % n_outputs``."""
+    """Fitted trees, laid out for prediction. They take turns to add to ``width`` outputs each."""
 
-    # int64[nodes, 2]: threshold bits, and ``left << 32 | feature << 1 | missing_left``.
-    # A leaf sends every row left, to itself.
+    # int64[nodes, 2]: threshold bits, and ``left << 32 | feature << 1 | missing_left``, where
+    # ``left`` counts from the tree's root. A leaf sends every row left, to itself.
     links: Array
-    values: Array  # float64[nodes]
+    values: Array  # float64[leaves * width]; tree t's start at leaf ``(roots[t] + t) / 2``
     roots: Array  # int64[trees]
     depths: Array  # int64[trees]
     baseline: Array  # float64[outputs]
+    width: int
 
 
 def padded_width(n_bundles: int) -> int:

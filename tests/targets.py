@@ -25,8 +25,14 @@ class StrictBackend(Backend):
     xp = array_api_strict
 
     def scatter_add(self, target, indices, values):
+        self._scatter(np.add, target, indices, values)
+
+    def scatter_max(self, target, indices, values):
+        self._scatter(np.maximum, target, indices, values)
+
+    def _scatter(self, combine, target, indices, values):
         total = self.to_host(target).copy()
-        np.add.at(total, self.to_host(indices), self.to_host(values))
+        combine.at(total, self.to_host(indices), self.to_host(values))
         target[...] = self.from_host(total)
 
     def bitcast(self, array, dtype):

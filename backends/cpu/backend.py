@@ -1,13 +1,16 @@
 """The CPU backend, and when a job is worth loading the kernels for."""
 
+import copy
 import importlib
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from gpuboost.backends.base import Item, Result
+from gpuboost.backends.base import Backend, Item, Result
 from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array
 from gpuboost.config import kernel_setting
@@ -22,6 +25,8 @@ LOADING_SECONDS = 0.5
 PATIENT_SECONDS = 4.0
 # A shorter job does not repay starting threads.
 MIN_THREADED_ARRAY_SECONDS = 0.02
+# More Python threads than this would mostly wait for the GIL.
+MAX_WORKERS = 8
 
 
 class CpuBackend(HostBackend):
@@ -64,3 +69,37 @@ class CpuBackend(HostBackend):
             return super().each(function, items)
         with ThreadPoolExecutor(self.n_threads) as pool:
             return list(pool.map(function, items))
+
+    def each_apart(
+        self, start: Callable[[Backend], Callable[[Item], Result]], items: Sequence[Item]
+    ) -> list[Result]:
+        """Workers share the threads out. Each keeps its trees in its own cache and never waits."""
+        n_workers = min(self.n_threads, len(items), MAX_WORKERS)
+        if n_workers == 1 or self.kernels is None:
+            return super().each_apart(start, items)
+        results: dict[int, Result] = {}
+        waiting = deque(enumerate(items))
+
+        def work(number: int) -> None:
+            worker = copy.copy(self)
+            worker.n_threads = (self.n_threads + number) // n_workers
+            worker._spare = np.empty(0, np.uint8)
+            try:
+                with worker:
+                    function = start(worker)
+                    while item := _take(waiting):
+                        results[item[0]] = function(item[1])
+            finally:
+                waiting.clear()  # after an error or Ctrl-C, the others stop too
+
+        with ThreadPoolExecutor(n_workers - 1) as pool:
+            others = pool.map(work, range(1, n_workers))
+            work(0)
+            list(others)
+        return [results[at] for at in range(len(items))]
+
+
+def _take(waiting: deque[Item]) -> Item | None:
+    with suppress(IndexError):
+        return waiting.popleft()
+    return None

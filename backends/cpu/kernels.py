@@ -7,7 +7,7 @@ from gpuboost.backends.cpu.histogram import _histogram, histogram
 from gpuboost.backends.cpu.partition import assign_leaves, partition
 from gpuboost.backends.cpu.split import split_histograms
 from gpuboost.backends.cpu.team import Team
-from gpuboost.backends.cpu.traverse import traverse
+from gpuboost.backends.cpu.traverse import find_leaves, traverse
 
 __all__ = [
     "Team",
@@ -15,6 +15,7 @@ __all__ = [
     "assign_leaves",
     "column_keys",
     "encode",
+    "find_leaves",
     "histogram",
     "map_rows",
     "partition",

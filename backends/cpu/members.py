@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.compiling import routine
 from gpuboost.backends.cpu.memory import pointer
-from gpuboost.backends.layout import BEGIN, DEPTH, END, N_FIELDS, TREE, Array
+from gpuboost.backends.layout import BEGIN, END, N_FIELDS, TREE, Array
 
 Pointer = Any
 
@@ -36,8 +36,8 @@ def built_node(nodes: Array, first_node: int, paired: bool, job: int) -> int:
 def rows_at(
     rows: Array, node: Pointer, n_rows: int, begin: int, size: int, spare: Pointer
 ) -> Pointer:
-    """The node's rows from position ``begin``. A root stores none, so they are put in ``spare``."""
-    if node[DEPTH] > 0:
+    """The node's rows from position ``begin``. If it has them all, they are put in ``spare``."""
+    if node[END] - node[BEGIN] < n_rows:
         return pointer(rows, begin)
     first = begin - node[TREE] * n_rows
     for at in range(size):

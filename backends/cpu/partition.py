@@ -12,7 +12,7 @@ from gpuboost.backends.cpu.memory import pointer, recast
 from gpuboost.backends.cpu.sieve import LANES, code_side, mark_sides, sift
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
 from gpuboost.backends.cpu.translate import inline
-from gpuboost.backends.layout import BEGIN, CHILD, DEPTH, END, GAIN, Array, Codes, Growth
+from gpuboost.backends.layout import BEGIN, CHILD, DEPTH, END, GAIN, Array, Growth
 from gpuboost.formulas import hashing
 from gpuboost.formulas.splitting import NO_GAIN
 
@@ -24,27 +24,29 @@ child_key = inline(hashing.child_key)
 
 
 def partition(
-    backend: CpuBackend, codes: Codes, growth: Growth, parents: Array, first_child: int
+    backend: CpuBackend, by_feature: Array, growth: Growth, parents: Array, first_child: int
 ) -> None:
     team, half = backend.team, len(growth.rows) // 2
-    state = team.scratch, codes.by_feature, growth.nodes, growth.rows
-    counts = np.empty(_count_parts(team.n_threads, codes, len(parents)) * len(parents), np.int64)
+    state = team.scratch, by_feature, growth.nodes, growth.rows
+    counts = np.empty(
+        _count_parts(team.n_threads, by_feature, len(parents)) * len(parents), np.int64
+    )
     _partition(team.summon(), state, parents, first_child, backend.spare_bytes(half), counts)
 
 
 def assign_leaves(
-    backend: CpuBackend, codes: Codes, growth: Growth, n_nodes: int, leaves: Array
+    backend: CpuBackend, by_feature: Array, growth: Growth, n_nodes: int, leaves: Array
 ) -> None:
     team = backend.team
-    state = team.scratch, codes.by_feature, growth.nodes, growth.rows
-    n_parts = _count_parts(team.n_threads, codes, n_nodes)
+    state = team.scratch, by_feature, growth.nodes, growth.rows
+    n_parts = _count_parts(team.n_threads, by_feature, n_nodes)
     _assign_leaves(team.summon(), state, n_nodes, n_parts, leaves)
 
 
-def _count_parts(n_threads: int, codes: Codes, n_jobs: int) -> int:
+def _count_parts(n_threads: int, by_feature: Array, n_jobs: int) -> int:
     """Parts whose share of a column stays in cache from node to node, if the nodes are large."""
     part_rows = max(PART_ROWS, n_jobs * MIN_PIECE_ROWS // 2)
-    return int(count_parts.py_func(n_threads, len(codes.by_row), part_rows))
+    return int(count_parts.py_func(n_threads, by_feature.shape[1], part_rows))
 
 
 @kernel
@@ -84,7 +86,7 @@ def _rule_of(node: Pointer, by_feature: Array) -> tuple[Pointer, int, int]:
     """A split's column, cut and side for missing values. With no split, every row goes left."""
     column = pointer(by_feature, node[layout.FEATURE] * by_feature.shape[1])
     if node[GAIN] == NO_GAIN:
-        return column, layout.MAX_CODES, 1
+        return column, 2**31, 1
     return column, node[layout.CUT], node[layout.MISSING_LEFT]
 
 

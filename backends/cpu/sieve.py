@@ -28,8 +28,9 @@ def _pattern(typing: Any, column: Any, rows: Any, cut: Any, missing_left: Any) -
     """The sides of LANES rows, as bits."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        emitter = Emitter(builder, LANES, integer=ir.IntType(16))
-        codes = emitter.type_of(ir.IntType(8))(ir.Undefined)
+        n_bits = column.dtype.bitwidth
+        emitter = Emitter(builder, LANES, integer=ir.IntType(max(16, n_bits)))
+        codes = emitter.type_of(ir.IntType(n_bits))(ir.Undefined)
         for lane in map(INT32, range(LANES)):
             row = builder.load(builder.gep(values[1], [lane]))
             codes = builder.insert_element(codes, builder.load(builder.gep(values[0], [row])), lane)

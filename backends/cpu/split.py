@@ -80,7 +80,7 @@ def _scan_features(
             if node[layout.SLOT] != first_slot + job:
                 for at in range(n_codes * n_statistics):
                     bins[at] -= built[at]
-            own_limits = pointer(limits, 3 * node[TREE])
+            own_limits = pointer(limits, layout.N_LIMITS * node[TREE])
             gains[index, feature] = best_gain(
                 bins, n_codes, n_statistics, own_limits, packed, spare
             )
@@ -117,7 +117,12 @@ def _choose_split(
     )
     bins = _bins_of(histograms, node[layout.SLOT], offsets[feature])
     gain = best_gain(
-        bins, n_codes, histograms.shape[2], pointer(limits, 3 * node[TREE]), packed, spare
+        bins,
+        n_codes,
+        histograms.shape[2],
+        pointer(limits, layout.N_LIMITS * node[TREE]),
+        packed,
+        spare,
     )
     code, following, missing_left = locate(bins, n_codes, histograms.shape[2], gain, spare)
     lowest, highest = (

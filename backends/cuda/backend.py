@@ -16,6 +16,8 @@ from gpuboost.backends.layout import Array
 from gpuboost.config import kernel_setting
 from gpuboost.formulas.elementary import restore_subnormal
 
+SIGN_BIT = -(2**63)
+
 
 class CudaBackend(Backend):
     def __init__(self, number: int, n_threads: int) -> None:
@@ -36,6 +38,12 @@ class CudaBackend(Backend):
 
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
         self.cupy.add.at(target, indices, values)
+
+    def scatter_max(self, target: Array, indices: Array, values: Array) -> None:
+        # CuPy has this for unsigned words only. Flipping the sign bit keeps the order.
+        flipped = (target ^ SIGN_BIT).view(np.uint64)
+        self.cupy.maximum.at(flipped, indices, (values ^ SIGN_BIT).view(np.uint64))
+        target[...] = flipped.view(np.int64) ^ SIGN_BIT
 
     def bitcast(self, array: Array, dtype: Any) -> Array:
         return array.view(dtype)

@@ -72,3 +72,13 @@ struct Matrix {
 __device__ inline int load_leaf(const void* leaves, long long itemsize, long long at) {
   return itemsize == 2 ? ((const unsigned short*)leaves)[at] : ((const int*)leaves)[at];
 }
+
+// Codes are 1 or 4 bytes wide.
+struct CodeTable {
+  const void* data;
+  long long itemsize;
+
+  __device__ int operator[](long long at) const {
+    return itemsize == 1 ? ((const unsigned char*)data)[at] : ((const int*)data)[at];
+  }
+};

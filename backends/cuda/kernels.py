@@ -133,35 +133,46 @@ def split_histograms(
 
 
 def partition(
-    backend: CudaBackend, codes: Codes, growth: Growth, parents: Array, first_child: int
+    backend: CudaBackend, by_feature: Array, growth: Growth, parents: Array, first_child: int
 ) -> None:
     family, half = (parents, parents.shape[0], first_child), growth.rows.shape[0] // 2
     grid = (_blocks(2 * parents.shape[0], THREADS),)
     _fixed(backend, "open_children")(grid, THREADS, growth.nodes, *family, half)
-    _over_rows(backend, "partition", codes, growth, *family)
+    _over_rows(backend, "partition", by_feature, growth, *family)
 
 
 def assign_leaves(
-    backend: CudaBackend, codes: Codes, growth: Growth, n_nodes: int, leaves: Array
+    backend: CudaBackend, by_feature: Array, growth: Growth, n_nodes: int, leaves: Array
 ) -> None:
-    _over_rows(backend, "assign_leaves", codes, growth, n_nodes, leaves, leaves.itemsize)
+    _over_rows(backend, "assign_leaves", by_feature, growth, n_nodes, leaves, leaves.itemsize)
 
 
 def traverse(backend: CudaBackend, X: Array, routes: Routes) -> Array:
     raw = backend.empty((routes.baseline.shape[0], X.shape[0]), np.float64)
-    trees = routes.links, routes.values, routes.roots, routes.roots.shape[0], routes.baseline
-    grid = _blocks(X.shape[0], THREADS), raw.shape[0]
-    _fixed(backend, "traverse")(grid, THREADS, *_matrix(X), *trees, raw)
+    trees = routes.links, routes.roots, routes.roots.shape[0]
+    sums = routes.values, routes.width, routes.baseline, raw
+    grid = _blocks(X.shape[0], THREADS), raw.shape[0] // routes.width
+    _fixed(backend, "traverse")(grid, THREADS, *_matrix(X), *trees, *sums)
     return raw
+
+
+def find_leaves(backend: CudaBackend, X: Array, routes: Routes) -> Array:
+    leaves = backend.empty((routes.roots.shape[0], X.shape[0]), np.int32)
+    trees = routes.links, routes.roots, routes.roots.shape[0]
+    grid = (_blocks(leaves.size, THREADS),)
+    _fixed(backend, "find_leaves")(grid, THREADS, *_matrix(X), *trees, leaves)
+    return leaves
 
 
 def _fixed(backend: CudaBackend, name: str) -> Kernel:
     return kernel(backend, fixed_source(), name)
 
 
-def _over_rows(backend: CudaBackend, name: str, codes: Codes, growth: Growth, *others: Any) -> None:
+def _over_rows(
+    backend: CudaBackend, name: str, by_feature: Array, growth: Growth, *others: Any
+) -> None:
     grid = (_striding_blocks(backend, growth.rows.shape[0] // 2, PARTITION_TILE_ROWS // 4, 2),)
-    table = codes.by_feature, codes.by_feature.shape[1], growth.nodes, growth.rows
+    table = by_feature, by_feature.itemsize, by_feature.shape[1], growth.nodes, growth.rows
     _fixed(backend, name)(grid, THREADS, *table, *others)
 
 

@@ -4,11 +4,11 @@ constexpr int TILE_ROWS = PARTITION_THREADS * ROWS_PER_THREAD;
 
 // Loads this thread's rows of the tile at `begin` (-1 past `end`), and returns their sides as bits.
 // A warp has consecutive positions, so that rows which were near each other stay so.
-__device__ inline unsigned load_sides(const unsigned char* by_feature, long long n_rows,
+__device__ inline unsigned load_sides(CodeTable table, long long n_rows,
                                       const long long* node, const int* all_rows, long long begin,
                                       long long end, int* rows) {
   const Members members(all_rows, node, n_rows, begin);
-  const unsigned char* column = by_feature + node[FEATURE] * n_rows;
+  const long long column = node[FEATURE] * n_rows;
   const int size = min(end - begin, (long long)TILE_ROWS);
   const int first = threadIdx.x / 32 * 32 * ROWS_PER_THREAD + lane_id();
 #pragma unroll
@@ -16,11 +16,11 @@ __device__ inline unsigned load_sides(const unsigned char* by_feature, long long
     rows[i] = first + 32 * i < size ? members[first + 32 * i] : -1;
   }
   if (node[GAIN] == NO_GAIN) return 0;
-  const unsigned char cut = node[CUT];
+  const int cut = node[CUT];
   const bool missing_left = node[MISSING_LEFT];
-  unsigned char codes[ROWS_PER_THREAD];
+  int codes[ROWS_PER_THREAD];
 #pragma unroll
-  for (int i = 0; i < ROWS_PER_THREAD; ++i) codes[i] = rows[i] >= 0 ? column[rows[i]] : cut;
+  for (int i = 0; i < ROWS_PER_THREAD; ++i) codes[i] = rows[i] >= 0 ? table[column + rows[i]] : cut;
   unsigned sides = 0;
 #pragma unroll
   for (int i = 0; i < ROWS_PER_THREAD; ++i) sides |= code_side(codes[i], cut, missing_left) << i;
@@ -49,7 +49,7 @@ extern "C" __global__ void open_children(long long* nodes, const long long* pare
 // A block takes a tile of rows at a time, and makes room for them by growing the two children
 // towards each other.
 extern "C" __global__ void __launch_bounds__(256, 4)
-    partition(const unsigned char* by_feature, long long n_rows, long long* nodes, int* all_rows,
+    partition(const void* by_feature, long long code_bytes, long long n_rows, long long* nodes, int* all_rows,
               const long long* parents, long long n_parents, long long first_child) {
   constexpr int WARPS = PARTITION_THREADS / 32;
   __shared__ int counts[2][WARPS];
@@ -65,7 +65,7 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     long long* left = nodes + (first_child + 2 * job) * N_FIELDS;
     for (; begin < end; begin += TILE_ROWS) {
       int rows[ROWS_PER_THREAD], ranks[ROWS_PER_THREAD];
-      const unsigned sides = load_sides(by_feature, n_rows, node, all_rows, begin, end, rows);
+      const unsigned sides = load_sides({by_feature, code_bytes}, n_rows, node, all_rows, begin, end, rows);
       int n_left = 0, n_right = 0;
 #pragma unroll
       for (int i = 0; i < ROWS_PER_THREAD; ++i) {
@@ -98,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(256, 4)
 
 // Overwrites `leaves` [trees, rows].
 extern "C" __global__ void __launch_bounds__(256, 4)
-    assign_leaves(const unsigned char* by_feature, long long n_rows, const long long* nodes,
+    assign_leaves(const void* by_feature, long long code_bytes, long long n_rows, const long long* nodes,
                   const int* all_rows, long long n_nodes, void* leaves, long long leaf_bytes) {
   const auto node_of = [&](long long id) { return nodes[id * N_FIELDS + CHILD] == 0 ? id : -1; };
   const auto visit = [&](long long, long long id, long long begin, long long end) {
@@ -106,7 +106,7 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     const long long origin = node[TREE] * n_rows;
     for (; begin < end; begin += TILE_ROWS) {
       int rows[ROWS_PER_THREAD];
-      const unsigned sides = load_sides(by_feature, n_rows, node, all_rows, begin, end, rows);
+      const unsigned sides = load_sides({by_feature, code_bytes}, n_rows, node, all_rows, begin, end, rows);
 #pragma unroll
       for (int i = 0; i < ROWS_PER_THREAD; ++i) {
         if (rows[i] < 0) continue;

@@ -91,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(128)
     for (int i = lane_id(); i < n_codes * n_statistics; i += 32) bins[i] -= built[i];
     __syncwarp();
   }
-  const double* own_limits = limits + 3 * nodes[id * N_FIELDS + TREE];
+  const double* own_limits = limits + N_LIMITS * nodes[id * N_FIELDS + TREE];
   const long long gain = scan_feature<false>(bins, n_codes, n_statistics, own_limits).gain;
   if (lane_id() == 0) gains[warp_id()] = gain;
 }
@@ -186,7 +186,7 @@ extern "C" __global__ void __launch_bounds__(128)
     const long long* bins =
         histograms + (slot * offsets[n_features] + offsets[feature]) * n_statistics;
     best = scan_feature<true>(bins, offsets[feature + 1] - offsets[feature], n_statistics,
-                              limits + 3 * node[TREE]);
+                              limits + N_LIMITS * node[TREE]);
     lowest += (long long)feature * MAX_CODES, highest += (long long)feature * MAX_CODES;
     threshold = best.following == best.code ? INFINITE
                                             : midpoint(highest[best.code], lowest[best.following]);

@@ -21,8 +21,11 @@ def encode_table(
     backend: Backend, X: Array, weights: Array | None, max_bins: int, outliers: Array | None = None
 ) -> Table:
     """Bin ``X``, a float32 or float64 matrix on the backend's device."""
+    return encode_with(backend, X, find_bins(backend, X, weights, max_bins, outliers))
+
+
+def encode_with(backend: Backend, X: Array, host_bins: Bins) -> Table:
     n_rows, n_features = X.shape
-    host_bins = find_bins(backend, X, weights, max_bins, outliers)
     bins = Bins(*(backend.from_host(array) for array in host_bins))
     bundles, digits = find_bundles(host_bins.offsets[1:] - host_bins.offsets[:-1])
     codes = Codes(

@@ -9,20 +9,21 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
-from gpuboost.backends.layout import ROW_NUMBER, Array, Statistics
+from gpuboost.backends.layout import N_LIMITS, ROW_NUMBER, Array, Statistics
 from gpuboost.data.table import Table
 from gpuboost.ensemble.derivatives import Derivatives, Scales
 from gpuboost.ensemble.losses import Loss
+from gpuboost.formulas.criteria import MAX_L2_STEPS
 from gpuboost.formulas.hashing import KEY_RANGE, Purpose, derive
 from gpuboost.formulas.losses import unit_hessian
 from gpuboost.formulas.statistics import bag_weight
 from gpuboost.model.forest import Forest, Trees
 from gpuboost.ops.elementwise import add_leaves, map_rows
-from gpuboost.tree.grower import Grower, TreeShape
+from gpuboost.tree.grower import Grower
 from gpuboost.tree.grown import Grown
+from gpuboost.tree.orders import TreeShape
+from gpuboost.tree.searches import HistogramSearch
 
-# A larger penalty, in integer steps, would overflow the gain; this one already forbids any step.
-MAX_L2_STEPS = 2.0**200
 # Laying trees out costs little more for many than for one.
 BATCHES_AT_ONCE = 16
 
@@ -71,8 +72,8 @@ class Booster:
         self.derivatives = Derivatives(
             backend, loss, y, settings.newton, counted, centred=not settings.start_from_zero
         )
-        n_statistics = self.derivatives.n_statistics
-        self.grower = Grower(backend, table, settings.shape, loss.n_outputs, n_statistics)
+        search = HistogramSearch(backend, table, settings.shape, self.derivatives.n_statistics)
+        self.grower = Grower(backend, search, settings.shape, loss.n_outputs)
         self._gain_unit = 0.0
         self._seeds = {each: HOST.evaluate(derive, settings.seed, each) for each in Purpose}
 
@@ -83,7 +84,9 @@ class Booster:
             if len(pending) >= BATCHES_AT_ONCE or number == self.settings.n_rounds - 1:
                 grown, values, gain_units = zip(*pending, strict=True)
                 joined = Grown.join(grown)
-                finished.append(joined.to_trees(np.concat(values), np.concat(gain_units)))
+                finished.append(
+                    joined.to_trees(self.backend, np.concat(values), np.concat(gain_units))
+                )
                 pending = []
         return Forest(Trees.join(finished), self.baseline)
 
@@ -119,12 +122,12 @@ class Booster:
 
     def _limits(self, scales: Scales) -> NDArray[np.float64]:
         settings = self.settings
-        limits = np.empty((len(scales.hessian), 3))
+        limits = np.zeros((len(scales.hessian), N_LIMITS))
         limits[:, 0] = np.minimum(settings.l2 * scales.hessian, MAX_L2_STEPS)
-        limits[:, 1:] = settings.min_samples_leaf, settings.min_samples_split
+        limits[:, 1:3] = settings.min_samples_leaf, settings.min_samples_split
         if self.limits_rows and not self.derivatives.counted:
             # The hessian is the count, and a row's is 1. An empty bag has no scale to speak of.
-            limits[:, 1:] = np.minimum(limits[:, 1:] * scales.hessian[:, None], 2.0**62)
+            limits[:, 1:3] = np.minimum(limits[:, 1:3] * scales.hessian[:, None], 2.0**62)
         return limits
 
     def _gain_units(self, scales: Scales) -> NDArray[np.float64]:
@@ -137,7 +140,9 @@ class Booster:
         """One Newton step for each leaf label, shrunk by the learning rate."""
         sums, scales = self.derivatives.sum_by_leaf(trees, leaves, 2 * len(grown.nodes))
         if self.settings.shape.max_leaves is not None:
-            grown.merge_sums(self.backend, sums)
+            merged, totals = grown.merged_labels(self.backend), np.zeros_like(sums)
+            np.add.at(totals, merged, sums)
+            sums = totals[merged]
         tree = grown.tree_of_label
         hessian = sums[:, 1] / scales.hessian[tree] + self.settings.l2
         steps = np.where(sums[:, 1] > 0, -sums[:, 0] / hessian / scales.gradient[tree], 0.0)

@@ -12,9 +12,9 @@ from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import Array
 from gpuboost.formulas import losses
 from gpuboost.formulas.elementary import log
-from gpuboost.formulas.fixed_point import magnitude, scale_for, to_wide, wide_bits
-from gpuboost.formulas.kinds import Floats, Formula, Ints, Namespace
+from gpuboost.formulas.kinds import Formula
 from gpuboost.ops.elementwise import map_rows
+from gpuboost.ops.sums import exact_mean, exact_sum
 
 # A target is an outlier if it lies this many mean distances from the mean.
 OUTLIER_DISTANCES = 64
@@ -49,11 +49,13 @@ class SquaredError(Loss):
         self.hessian = self.newton_hessian = losses.unit_hessian
 
     def baseline(self, backend: Backend, y: Array, weights: Array | None) -> NDArray[np.float64]:
-        return np.array([_mean(backend, y, weights)])
+        return np.array([exact_mean(backend, y, weights)])
 
     def outliers(self, backend: Backend, y: Array, weights: Array | None) -> Array | None:
-        distances = backend.xp.abs(y / 2 - _mean(backend, y, weights) / 2)  # halves cannot overflow
-        limit = OUTLIER_DISTANCES * _mean(backend, distances, weights)
+        distances = backend.xp.abs(
+            y / 2 - exact_mean(backend, y, weights) / 2
+        )  # halves cannot overflow
+        limit = OUTLIER_DISTANCES * exact_mean(backend, distances, weights)
         (rows,) = backend.xp.nonzero(distances > limit)
         return rows if rows.shape[0] else None
 
@@ -77,7 +79,7 @@ class LogLoss(Loss):
         totals = [
             float(int(xp.count_nonzero(y == label)))
             if weights is None
-            else _exact_sum(backend, weights * xp.astype(y == label, xp.float64), 1)
+            else exact_sum(backend, weights * xp.astype(y == label, xp.float64), 1)
             for label in range(self.n_classes)
         ]
         # A class whose rows all have weight 0 gets a finite score, as in scikit-learn.
@@ -112,24 +114,3 @@ def _softmax_parts(backend: Backend, raw: Array, numerators: Array) -> Array:
     for label in range(2, raw.shape[0]):
         total += numerators[label : label + 1, :]
     return total
-
-
-def _mean(backend: Backend, values: Array, weights: Array | None) -> float:
-    # Centred, so that the precision goes to the spread and a constant is exact.
-    centre = float(backend.xp.min(values)) / 2 + float(backend.xp.max(values)) / 2
-    if weights is None:
-        return centre + _exact_sum(backend, values - centre, values.shape[0])
-    shares = weights / _exact_sum(backend, weights, 1)
-    return centre + _exact_sum(backend, (values - centre) * shares, 1)
-
-
-def _exact_sum(backend: Backend, values: Array, divisor: int) -> float:
-    """``sum(values) / divisor``, through integers so that no order of addition shows."""
-    row, bits = values[None, :], wide_bits(values.shape[0])
-    peak = map_rows(backend, magnitude, (row,), (), "max")[0, :]
-    scale = float(backend.evaluate(scale_for, peak, bits)[0])
-    return int(map_rows(backend, _scaled_to_wide, (row, scale), ())[0, 0]) / divisor / scale
-
-
-def _scaled_to_wide(xp: Namespace, value: Floats, scale: Floats) -> Ints:
-    return to_wide(xp, value * scale)

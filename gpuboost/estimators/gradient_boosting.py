@@ -1,14 +1,14 @@
 """GradientBoostingClassifier and GradientBoostingRegressor."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partialmethod
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backends.base import Backend
@@ -17,9 +17,9 @@ from gpuboost.data.table import encode_table
 from gpuboost.ensemble.boosting import Booster, Settings
 from gpuboost.ensemble.losses import LogLoss, Loss, SquaredError
 from gpuboost.estimators import inputs, parameters
-from gpuboost.estimators.placement import deliver, fitting_backend, labels_of, predicting_backend
+from gpuboost.estimators.base import Estimator, documented
+from gpuboost.estimators.placement import fitting_backend, labels_of
 from gpuboost.formulas.elementary import log
-from gpuboost.tree.grower import TreeShape
 
 _SHARED_PARAMETERS = """learning_rate : float, default=0.1
         Shrinks each tree's values.
@@ -67,14 +67,7 @@ _SHARED_PARAMETERS = """learning_rate : float, default=0.1
         Each feature's share of the total gain."""
 
 
-def _with_shared_parameters(cls: Any) -> Any:
-    cls.__doc__ = (cls.__doc__ or "").replace("{shared}", _SHARED_PARAMETERS)
-    return cls
-
-
-class _GradientBoosting(BaseEstimator, ABC):  # type: ignore[misc]
-    _losses: ClassVar[parameters.Rule]
-
+class _GradientBoosting(Estimator):
     def __init__(
         self,
         *,
@@ -95,47 +88,13 @@ class _GradientBoosting(BaseEstimator, ABC):  # type: ignore[misc]
         n_jobs: int | None = None,
         device: str = "auto",
     ) -> None:
-        self.loss = loss
-        self.learning_rate = learning_rate
-        self.n_estimators = n_estimators
-        self.subsample = subsample
-        self.min_samples_split = min_samples_split
-        self.min_samples_leaf = min_samples_leaf
-        self.max_depth = max_depth
-        self.init = init
-        self.random_state = random_state
-        self.max_features = max_features
-        self.max_leaf_nodes = max_leaf_nodes
-        self.l2_regularization = l2_regularization
-        self.max_bins = max_bins
-        self.update = update
-        self.n_jobs = n_jobs
-        self.device = device
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to ``X`` (rows, columns), in which NaN means missing. Rows of weight 0 are ignored.
-
-        A fit that fails or is interrupted leaves the estimator as it was.
-        """
-        parameters.check_parameters(vars(self), loss=self._losses)
-        before = vars(self).copy()
-        try:
-            self._fit(X, y, sample_weight)
-        except BaseException:
-            self.__dict__ = before
-            raise
-        return self
+        parameters.store(**locals())
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
         check_is_fitted(self)
         gains = self.forest_.gain_by_feature(self.n_features_in_)
         return gains / (math.fsum(gains) or 1.0)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
 
     @abstractmethod
     def _prepare_targets(self, backend: Backend, y: Array) -> tuple[Loss, Array]: ...
@@ -164,13 +123,8 @@ class _GradientBoosting(BaseEstimator, ABC):  # type: ignore[misc]
         self.n_estimators_, self.n_trees_per_iteration_ = settings.n_rounds, loss.n_outputs
 
     def _settings(self, n_rows: int, n_features: int, weight_exponent: int) -> Settings:
-        shape = TreeShape(
-            max_depth=self.max_depth and int(self.max_depth),
-            max_leaves=self.max_leaf_nodes and int(self.max_leaf_nodes),
-            n_drawn=parameters.resolve_max_features(self.max_features, n_features),
-        )
         return Settings(
-            shape=shape,
+            shape=parameters.resolve_shape(self, n_features),
             n_rounds=int(self.n_estimators),
             learning_rate=float(self.learning_rate),
             l2=float(np.ldexp(float(self.l2_regularization), -weight_exponent)),
@@ -184,16 +138,16 @@ class _GradientBoosting(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _predict(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
         """Apply ``finish`` to the raw scores [K, N], and return its result where ``X`` lies."""
-        check_is_fitted(self)
-        parameters.check_parameters({"device": self.device, "n_jobs": self.n_jobs})
-        X = inputs.check_table(self, X, fitting=False)
-        steps_per_row = int(self.forest_.trees.depths.sum())
-        with predicting_backend(self, X, steps_per_row, self.n_trees_per_iteration_) as backend:
-            result = finish(backend, self.forest_.raw_scores(backend, backend.receive(X)))
-            return deliver(backend, result, like=X)
+        X = self._check_for_prediction(X)
+        return self._on_device(
+            X,
+            int(self.forest_.trees.depths.sum()),
+            self.n_trees_per_iteration_,
+            lambda backend, X: finish(backend, self.forest_.raw_scores(backend, X)),
+        )
 
 
-@_with_shared_parameters
+@documented(shared=_SHARED_PARAMETERS)
 class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):  # type: ignore[misc]
     """Gradient-boosted trees for regression.
 
@@ -210,7 +164,7 @@ class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):  # type: ign
     array([5., 9.])
     """
 
-    _losses = parameters.one_of("squared_error")
+    _rules: ClassVar = {"loss": parameters.one_of("squared_error")}
     __init__ = partialmethod(_GradientBoosting.__init__, loss="squared_error")
 
     def predict(self, X: Any) -> Array:
@@ -221,7 +175,7 @@ class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):  # type: ign
         return SquaredError(), inputs.finite_floats(backend, y, "y")
 
 
-@_with_shared_parameters
+@documented(shared=_SHARED_PARAMETERS)
 class GradientBoostingClassifier(ClassifierMixin, _GradientBoosting):  # type: ignore[misc]
     """Gradient-boosted trees for two or more classes.
 
@@ -242,7 +196,7 @@ class GradientBoostingClassifier(ClassifierMixin, _GradientBoosting):  # type: i
     ['a', 'b']
     """
 
-    _losses = parameters.one_of("log_loss", "deviance")
+    _rules: ClassVar = {"loss": parameters.one_of("log_loss", "deviance")}
     __init__ = partialmethod(_GradientBoosting.__init__, loss="log_loss")
 
     def decision_function(self, X: Any) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
@@ -41,6 +42,7 @@ def _host_matrix(estimator: Any, X: Any) -> Array:
         if np.ma.is_masked(X):
             X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
         floats = [np.float64, np.float32]
+        X = X.toarray() if sparse.issparse(X) else X
         return check_array(
             X, dtype=floats, ensure_all_finite=False, input_name="X", estimator=estimator
         )
@@ -48,12 +50,14 @@ def _host_matrix(estimator: Any, X: Any) -> Array:
         kinds = dict(getattr(X, "dtypes", {})) if hasattr(X, "iloc") and X.ndim == 2 else {}
         names = [name for name, dtype in kinds.items() if dtype.kind not in "biuf"]
         where = f", which its columns {names} are not" if names else ""
-        raise _NotNumbersError(f"X must be a dense table of numbers{where}: {error}") from error
+        raise _NotNumbersError(f"X must be a table of numbers{where}: {error}") from error
 
 
 def _host_column(values: Any, name: str) -> NDArray[Any]:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values; none may be missing.")
+    if sparse.issparse(values):
+        raise ValueError(f"sparse multilabel-indicator for {name} is not supported.")
     column = np.asarray(values)
     if column.dtype.kind in "US" and not hasattr(values, "dtype"):
         # NumPy has turned whatever was not text into text, NaN too.
@@ -78,6 +82,15 @@ def check_column(values: Any, name: str, n_rows: int) -> Array:
     if column.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
     return column
+
+
+def check_outputs(y: Any, n_rows: int) -> list[Array]:
+    """The columns of a ``y`` that may have several."""
+    if y is not None:
+        y = _host_column(y, "y") if gpu_of(y) is None else as_gpu_array(y, "y")
+    if y is None or y.ndim != 2 or y.shape[1] == 0:
+        return [check_column(y, "y", n_rows)]
+    return [check_column(y[:, at], "y", n_rows) for at in range(y.shape[1])]
 
 
 def finite_floats(backend: Backend, column: Array, name: str) -> Array:
@@ -107,17 +120,21 @@ def check_weights(backend: Backend, sample_weight: Any, n_rows: int) -> tuple[Ar
         sample_weight = np.full(n_rows, sample_weight)
     column = check_column(sample_weight, "sample_weight", n_rows)
     weights = finite_floats(backend, column, "sample_weight")
+    return normalise_weights(backend, weights, "sample_weight")
+
+
+def normalise_weights(backend: Backend, weights: Array, name: str) -> tuple[Array | None, int]:
     lightest, heaviest = float(backend.xp.min(weights)), float(backend.xp.max(weights))
     if lightest < 0:
-        raise ValueError(f"sample_weight must not be negative; got {lightest}.")
+        raise ValueError(f"{name} must not be negative; got {lightest}.")
     if heaviest == 0:
-        raise ValueError("sample_weight is zero for every row; at least one must be non-zero.")
+        raise ValueError(f"{name} is zero for every row; at least one must be non-zero.")
     exponent = math.frexp(heaviest)[1] - 1
     unit = math.ldexp(1.0, exponent)
     return None if lightest == heaviest == unit else weights / unit, exponent
 
 
-def encode_labels(backend: Backend, y: Array) -> tuple[NDArray[Any], Array]:
+def encode_labels(backend: Backend, y: Array, at_least: int = 2) -> tuple[NDArray[Any], Array]:
     """The sorted classes, and each row's class number on the backend's device."""
     xp = backend.xp
     if y.dtype.kind in "iuf":
@@ -132,7 +149,7 @@ def encode_labels(backend: Backend, y: Array) -> tuple[NDArray[Any], Array]:
         numbers = backend.from_host(inverse)
     with warnings.catch_warnings(action="ignore"):  # it sees each class once, and would say so
         check_classification_targets(classes.astype(str) if classes.dtype.kind == "S" else classes)
-    if len(classes) < 2:
+    if len(classes) < at_least:
         raise ValueError(f"y holds one class, {classes[0]}; a classifier needs at least two.")
     return classes, xp.astype(numbers, xp.uint8 if len(classes) <= 256 else xp.int64)
 

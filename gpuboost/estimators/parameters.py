@@ -11,6 +11,9 @@ from sklearn.utils import check_random_state
 
 from gpuboost.backends.selection import DEVICE_PATTERN
 from gpuboost.formulas.hashing import KEY_RANGE
+from gpuboost.tree.orders import TreeShape
+
+Seed = int | np.random.RandomState | None
 
 
 class Rule(NamedTuple):
@@ -26,7 +29,7 @@ def _is_real(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def _integer(low: int, high: float = math.inf) -> Rule:
+def integer(low: int, high: float = math.inf) -> Rule:
     bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
     return Rule(f"an integer {bounds}", lambda value: _is_int(value) and low <= value <= high)
 
@@ -38,34 +41,51 @@ def one_of(*options: str | None) -> Rule:
     )
 
 
-def _either(*rules: Rule) -> Rule:
+def either(*rules: Rule) -> Rule:
     return Rule(
         ", or ".join(rule.description for rule in rules),
         lambda value: any(rule.accepts(value) for rule in rules),
     )
 
 
-_NONE = one_of(None)
-_NOT_NEGATIVE = Rule("a finite number of at least 0", lambda value: _is_real(value) and value >= 0)
-_SHARE = Rule("a number in (0, 1]", lambda value: _is_real(value) and 0 < value <= 1)
-_FRACTION = Rule("a float in (0, 1]", lambda value: _SHARE.accepts(value) and not _is_int(value))
+NONE = one_of(None)
+NOT_NEGATIVE = Rule("a finite number of at least 0", lambda value: _is_real(value) and value >= 0)
+SHARE = Rule("a number in (0, 1]", lambda value: _is_real(value) and 0 < value <= 1)
+FRACTION = Rule("a float in (0, 1]", lambda value: SHARE.accepts(value) and not _is_int(value))
 _GENERATOR = Rule("a RandomState", lambda value: isinstance(value, np.random.RandomState))
+BOOLEAN = Rule("True or False", lambda value: isinstance(value, bool | np.bool_))
+POSITIVE_FLOAT = Rule(
+    "a positive float", lambda value: _is_real(value) and not _is_int(value) and value > 0
+)
+BINS_OR_NONE = either(integer(2, 255), NONE)
+CLASS_WEIGHTS = Rule("a dict or a list of dicts", lambda value: isinstance(value, dict | list))
 
 RULES = {
-    "learning_rate": _NOT_NEGATIVE,
-    "n_estimators": _integer(1),
-    "subsample": _SHARE,
-    "min_samples_split": _either(_integer(2), _FRACTION),
-    "min_samples_leaf": _either(_integer(1), _FRACTION),
-    "max_depth": _either(_integer(1), _NONE),
+    "learning_rate": NOT_NEGATIVE,
+    "n_estimators": integer(1),
+    "subsample": SHARE,
+    "min_samples_split": either(integer(2), FRACTION),
+    "min_samples_leaf": either(integer(1), FRACTION),
+    "max_depth": either(integer(1), NONE),
     "init": one_of(None, "zero"),
-    "random_state": _either(_integer(0, KEY_RANGE - 1), _GENERATOR, _NONE),
-    "max_features": _either(_integer(1), _FRACTION, one_of("sqrt", "log2", "auto", None)),
-    "max_leaf_nodes": _either(_integer(2), _NONE),
-    "l2_regularization": _NOT_NEGATIVE,
-    "max_bins": _integer(2, 255),
+    "random_state": either(integer(0, KEY_RANGE - 1), _GENERATOR, NONE),
+    "max_features": either(integer(1), FRACTION, one_of("sqrt", "log2", "auto", None)),
+    "max_leaf_nodes": either(integer(2), NONE),
+    "min_weight_fraction_leaf": Rule(
+        "a number from 0 to 0.5", lambda value: _is_real(value) and 0 <= value <= 0.5
+    ),
+    "min_impurity_decrease": NOT_NEGATIVE,
+    "ccp_alpha": NOT_NEGATIVE,
+    "splitter": one_of("best", "random"),
+    "class_weight": either(CLASS_WEIGHTS, one_of("balanced", None)),
+    "monotonic_cst": Rule("None, since constraints are not supported", NONE.accepts),
+    "bootstrap": BOOLEAN,
+    "warm_start": BOOLEAN,
+    "verbose": either(integer(0), BOOLEAN),
+    "l2_regularization": NOT_NEGATIVE,
+    "max_bins": integer(2, 255),
     "update": one_of("gradient", "newton"),
-    "n_jobs": _either(Rule("a non-zero integer", lambda n: _is_int(n) and n != 0), _NONE),
+    "n_jobs": either(Rule("a non-zero integer", lambda n: _is_int(n) and n != 0), NONE),
     "device": Rule(
         "'auto', 'cpu', 'cuda' or 'cuda:N'",
         lambda value: isinstance(value, str) and DEVICE_PATTERN.fullmatch(value) is not None,
@@ -78,6 +98,19 @@ def check_parameters(values: Mapping[str, Any], **own_rules: Rule) -> None:
     for name, value in values.items():
         if name in rules and not rules[name].accepts(value):
             raise ValueError(f"{name} must be {rules[name].description}; got {value!r}.")
+
+
+def store(self: Any, **values: Any) -> None:
+    """For ``store(**locals())`` in a constructor, which scikit-learn wants to do nothing else."""
+    vars(self).update(values)
+
+
+def resolve_shape(estimator: Any, n_features: int) -> TreeShape:
+    return TreeShape(
+        max_depth=estimator.max_depth and int(estimator.max_depth),
+        max_leaves=estimator.max_leaf_nodes and int(estimator.max_leaf_nodes),
+        n_drawn=resolve_max_features(estimator.max_features, n_features),
+    )
 
 
 def resolve_rows(value: float, n_rows: int, at_least: int) -> int:
@@ -93,7 +126,7 @@ def resolve_max_features(value: float | str | None, n_features: int) -> int:
     return max(1, min(n_features, int(value if _is_int(value) else value * n_features)))
 
 
-def resolve_seed(random_state: int | np.random.RandomState | None) -> int:
+def resolve_seed(random_state: Seed) -> int:
     if isinstance(random_state, int | np.integer):
         return int(random_state)
     return int(check_random_state(random_state).randint(KEY_RANGE, dtype=np.int64))

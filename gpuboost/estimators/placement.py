@@ -10,6 +10,7 @@ from gpuboost.backends.cuda.driver import GpuUnavailableError
 from gpuboost.backends.layout import MAX_CODES, Array
 from gpuboost.backends.selection import Job, choose_device, open_backend
 from gpuboost.estimators.parameters import resolve_threads
+from gpuboost.tree.orders import TreeShape
 
 
 def fitting_job(n_rows: int, n_features: int, n_trees: int, depth: int) -> Job:
@@ -30,6 +31,26 @@ def fitting_backend(estimator: Any, X: Array, n_rounds: int, n_outputs: int, dep
     return open_backend(choice, job, resolve_threads(estimator.n_jobs))
 
 
+def sorting_backend(estimator: Any, X: Array, n_trees: int, shape: TreeShape) -> Backend:
+    """For trees that grow by the sorted route."""
+    n_rows = X.shape[0]
+    depth = min(shape.max_depth or n_rows, int(shape.max_leaves or n_rows).bit_length() + 2)
+    entries = n_trees * n_rows * shape.n_drawn * depth + 2 * X.size
+    job = Job(
+        core_seconds=entries * 6e-9,
+        array_seconds=entries * 100e-9 + depth * 1.5e-3 * n_trees**0.5,
+        n_bytes=X.nbytes + 20 * X.size + 400 * n_rows,
+    )
+    choice = choose_device(estimator.device, job, gpu_of(X))
+    return open_backend(choice, job, resolve_threads(estimator.n_jobs))
+
+
+def host_loop_backend(n_nodes: int) -> Backend:
+    """For a loop over a tree's nodes, which is compiled only if that pays."""
+    job = Job(core_seconds=0.0, array_seconds=n_nodes * 10e-6)
+    return open_backend(choose_device("cpu", job), job, 1)
+
+
 def predicting_backend(estimator: Any, X: Array, steps_per_row: int, n_outputs: int) -> Backend:
     """A model predicts on the CPU where its GPU is missing: the result is the same."""
     steps = X.shape[0] * steps_per_row
@@ -48,6 +69,11 @@ def predicting_backend(estimator: Any, X: Array, steps_per_row: int, n_outputs: 
 def deliver(backend: Backend, result: Array, like: Array) -> Array:
     gpu = gpu_of(like)
     return backend.to_host(result) if gpu is None else to_gpu(result, gpu)
+
+
+def like(X: Array, host: NDArray[Any]) -> Array:
+    """A host array, moved to where ``X`` lies."""
+    return host if (gpu := gpu_of(X)) is None else to_gpu(host, gpu)
 
 
 def labels_of(numbers: Array, classes: NDArray[Any]) -> Array:

@@ -77,3 +77,8 @@ def sort_key(xp: Namespace, bits: Ints, infinity: Ints, largest: Ints) -> Ints:
     """
     magnitude = bits & largest
     return xp.where(magnitude > infinity, largest, xp.where(bits < 0, -magnitude, magnitude))
+
+
+def value_of_key(xp: Namespace, key: Ints) -> Floats:
+    """The float64 behind a ``sort_key``."""
+    return xp.where(key < 0, -xp.from_bits(-key), xp.from_bits(key))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from gpuboost.formulas.kinds import Ints, Namespace
+from gpuboost.formulas.kinds import Floats, Ints, Namespace
 
 KEY_RANGE = 2**32
 
@@ -15,6 +15,8 @@ class Purpose(IntEnum):
     BAG = 1
     ROUNDING = 2
     ROOT = 3
+    MEMBER = 4
+    FEATURES = 5
 
 
 def derive(xp: Namespace, key: Ints, value: Ints) -> Ints:
@@ -36,3 +38,10 @@ def child_key(xp: Namespace, parent_key: Ints, side: Ints) -> Ints:
 def feature_priority(xp: Namespace, node_key: Ints, feature: Ints) -> Ints:
     """A node draws its features, and breaks ties between them, lowest priority first."""
     return derive(xp, node_key, feature + 3)
+
+
+def uniform_below(xp: Namespace, key: Ints, draw: Ints, bound: Floats) -> Ints:
+    """A whole number below ``bound``, from 52 bits. Hashing twice keeps keys' sequences apart."""
+    high = derive(xp, key, derive(xp, key, draw))
+    share = xp.from_bits(0x3FF0000000000000 | high << 20 | derive(xp, high, draw) >> 12) - 1.0
+    return xp.to_int(xp.floor(share * bound))

@@ -20,19 +20,32 @@ def split_gain(
     min_leaf: Ints,
     min_split: Ints,
 ) -> Ints:
-    """The bits of a split's gain, which order as gains do, or NO_GAIN if it is not allowed.
-
-    The gain is GL²/(HL+l2) + GR²/(HR+l2) - G²/(H+l2), written as a difference of the two means
-    so that an offset common to all gradients cancels before it is squared.
-    """
-    left = xp.to_float(left_hessian) + l2
-    right = xp.to_float(hessian - left_hessian) + l2
-    contrast = xp.to_float(left_gradient) * right - xp.to_float(gradient - left_gradient) * left
-    total, whole = xp.to_float(gradient), xp.to_float(hessian) + l2
-    penalty = total * total * l2 / (whole * (whole + l2))
-    gain = contrast * contrast / (left * right * (whole + l2)) - penalty
+    """The bits of a split's gain, which order as gains do, or NO_GAIN if it is not allowed."""
+    own = contrast(xp, left_gradient, left_hessian, gradient, hessian, l2)
+    total = xp.to_float(gradient)
+    gain = penalised_gain(xp, own * own, total * total, left_hessian, hessian, l2)
     big_enough = (left_count >= min_leaf) & (count - left_count >= min_leaf) & (count >= min_split)
     return xp.where(big_enough & (gain >= 0.0), xp.bits_of(gain), NO_GAIN)
+
+
+def contrast(
+    xp: Namespace, left: Ints, left_weight: Ints, total: Ints, weight: Ints, l2: Floats
+) -> Floats:
+    """The difference of the two sides' means, times both their weights."""
+    on_left, on_right = xp.to_float(left_weight) + l2, xp.to_float(weight - left_weight) + l2
+    return xp.to_float(left) * on_right - xp.to_float(total - left) * on_left
+
+
+def penalised_gain(
+    xp: Namespace, contrasts: Floats, totals: Floats, left_weight: Ints, weight: Ints, l2: Floats
+) -> Floats:
+    """GL²/(HL+l2) + GR²/(HR+l2) - G²/(H+l2), from the squares of the contrast and of G.
+
+    Written this way, an offset common to all gradients cancels before it is squared.
+    """
+    left, right = xp.to_float(left_weight) + l2, xp.to_float(weight - left_weight) + l2
+    whole = xp.to_float(weight) + l2
+    return contrasts / (left * right * (whole + l2)) - totals * l2 / (whole * (whole + l2))
 
 
 def left_is_heavier(xp: Namespace, left_hessian: Ints, hessian: Ints) -> Bools:
@@ -48,9 +61,7 @@ def midpoint(xp: Namespace, below: Floats, above: Floats) -> Floats:
 
 def code_side(xp: Namespace, code: Ints, cut: Ints, missing_left: Ints) -> Ints:
     """1 if a row with this code goes right, else 0."""
-    # Lowering every code by one wraps the missing code round to the top.
-    shift = 1 - missing_left
-    return xp.where(((code - shift) & 255) > cut - shift, 1, 0)
+    return xp.where(code == MISSING_CODE, 1 - missing_left, xp.where(code > cut, 1, 0))
 
 
 def value_side(xp: Namespace, value: Floats, threshold: Floats, missing_left: Ints) -> Ints:

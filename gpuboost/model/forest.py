@@ -10,20 +10,19 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Routes
+from gpuboost.model.branches import LEAF, Branches, routes_on
 from gpuboost.ops.traverse import traverse
-
-LEAF = -1
 
 
 class Trees(NamedTuple):
-    """Trees laid end to end, each with its root first. The first two arrays are per tree."""
+    """The fields of Branches, and two more for each node."""
 
     sizes: NDArray[np.int64]
     depths: NDArray[np.int64]
-    feature: NDArray[np.int32]  # LEAF at a leaf
-    threshold: NDArray[np.float64]  # a value up to this goes left
+    feature: NDArray[np.int32]
+    threshold: NDArray[np.float64]
     missing_left: NDArray[np.bool_]
-    left: NDArray[np.int32]  # counted from the tree's root; the right child follows it
+    left: NDArray[np.int32]
     value: NDArray[np.float64]  # at a leaf
     gain: NDArray[np.float64]  # at a split, in a unit common to one forest
 
@@ -48,7 +47,7 @@ class Forest:
 
     def raw_scores(self, backend: Backend, X: Array) -> Array:
         """float64[K, N] for a matrix on the backend's device."""
-        return traverse(backend, X, Routes(*(backend.from_host(array) for array in self._routes)))
+        return traverse(backend, X, routes_on(backend, self._routes))
 
     def gain_by_feature(self, n_features: int) -> NDArray[np.float64]:
         splits = self.trees.feature != LEAF
@@ -62,11 +61,6 @@ class Forest:
     @cached_property
     def _routes(self) -> Routes:
         trees = self.trees
+        links, values = Branches(*trees[:6]).pack(), trees.value[trees.feature == LEAF]
         roots = np.cumsum(trees.sizes) - trees.sizes
-        left = np.repeat(roots, trees.sizes) + trees.left
-        is_leaf = trees.feature == LEAF
-        to_itself = np.arange(len(left)) << 32 | 1
-        links = np.where(is_leaf, to_itself, left << 32 | trees.feature << 1 | trees.missing_left)
-        thresholds = np.where(is_leaf, np.inf, trees.threshold).view(np.int64)
-        packed = np.stack([thresholds, links], axis=1)
-        return Routes(packed, trees.value, roots, trees.depths, self.baseline)
+        return Routes(links, values, roots, trees.depths, self.baseline, width=1)

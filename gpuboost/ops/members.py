@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.layout import BEGIN, DEPTH, END, TREE, Array, Growth
+from gpuboost.backends.layout import BEGIN, END, TREE, Array, Growth
 
 
 class Members(NamedTuple):
@@ -25,5 +25,5 @@ def members_of(backend: Backend, growth: Growth, nodes: Array, n_rows: int) -> M
     position = entries + (nodes[:, BEGIN] - bounds[:-1])[owner]
     tree = nodes[:, TREE][owner]
     stored = xp.astype(growth.rows[position], xp.int64)
-    row = xp.where((nodes[:, DEPTH] == 0)[owner], position - tree * n_rows, stored)
+    row = xp.where((sizes == n_rows)[owner], position - tree * n_rows, stored)
     return Members(owner, position, tree, row)

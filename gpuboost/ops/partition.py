@@ -2,7 +2,7 @@
 
 from gpuboost.backends import layout
 from gpuboost.backends.base import Backend
-from gpuboost.backends.layout import Array, Codes, Growth
+from gpuboost.backends.layout import Array, Growth
 from gpuboost.formulas.hashing import child_key
 from gpuboost.formulas.splitting import NO_GAIN, code_side
 from gpuboost.ops.dispatch import operation
@@ -11,7 +11,7 @@ from gpuboost.ops.members import Members, members_of
 
 @operation
 def partition(
-    backend: Backend, codes: Codes, growth: Growth, parents: Array, first_child: int
+    backend: Backend, by_feature: Array, growth: Growth, parents: Array, first_child: int
 ) -> None:
     """Give ``parents[i]`` the children ``first_child + 2 * i`` and the next, and share its rows.
 
@@ -26,8 +26,8 @@ def partition(
     backend.put(growth.nodes, parents, nodes)
 
     nodes[:, layout.END] = xp.where(splits, nodes[:, layout.END], nodes[:, layout.BEGIN])
-    members = members_of(backend, growth, nodes, codes.by_row.shape[0])
-    sides = _sides(backend, codes, nodes, members)
+    members = members_of(backend, growth, nodes, by_feature.shape[1])
+    sides = _sides(backend, by_feature, nodes, members)
     order = xp.argsort(2 * members.owner + sides, stable=True)
     half = growth.rows.shape[0] // 2
     shift = xp.where(nodes[:, layout.DEPTH] % 2 == 0, xp.asarray(half), -half)
@@ -50,11 +50,12 @@ def partition(
 
 @operation
 def assign_leaves(
-    backend: Backend, codes: Codes, growth: Growth, n_nodes: int, leaves: Array
+    backend: Backend, by_feature: Array, growth: Growth, n_nodes: int, leaves: Array
 ) -> None:
     """Overwrite ``leaves`` [T, N] with ``2 * node + side`` for the last node that holds each row.
 
     The side is 0 at a node with no split. So the deepest splits need no partition of their own.
+    Rows that are in no node keep what they had.
     """
     xp = backend.xp
     n_rows = leaves.shape[1]
@@ -62,16 +63,18 @@ def assign_leaves(
     nodes = xp.take(growth.nodes, last, axis=0)
     members = members_of(backend, growth, nodes, n_rows)
     splits = (nodes[:, layout.GAIN] != NO_GAIN)[members.owner]
-    labels = 2 * last[members.owner] + xp.where(splits, _sides(backend, codes, nodes, members), 0)
-    flat = xp.zeros(leaves.size, dtype=xp.int64)
-    backend.scatter_add(flat, members.tree * n_rows + members.row, labels)
+    labels = 2 * last[members.owner] + xp.where(
+        splits, _sides(backend, by_feature, nodes, members), 0
+    )
+    flat = xp.astype(xp.reshape(leaves, (-1,)), xp.int64)
+    backend.put(flat, members.tree * n_rows + members.row, labels)
     leaves[...] = xp.astype(xp.reshape(flat, leaves.shape), leaves.dtype)
 
 
-def _sides(backend: Backend, codes: Codes, nodes: Array, members: Members) -> Array:
+def _sides(backend: Backend, by_feature: Array, nodes: Array, members: Members) -> Array:
     feature, cut, missing_left = (
         nodes[:, field][members.owner]
         for field in (layout.FEATURE, layout.CUT, layout.MISSING_LEFT)
     )
-    code = backend.xp.astype(codes.by_feature[feature, members.row], backend.xp.int64)
+    code = backend.xp.astype(by_feature[feature, members.row], backend.xp.int64)
     return backend.evaluate(code_side, code, cut, missing_left)

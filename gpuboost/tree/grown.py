@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from gpuboost.backends import layout
 from gpuboost.backends.base import Backend
-from gpuboost.backends.layout import Array
-from gpuboost.model.forest import LEAF, Trees
+from gpuboost.backends.layout import CHILD, DEPTH, PARENT, Array
+from gpuboost.model.branches import LEAF, Branches
+from gpuboost.model.forest import Trees
 
 
 class Grown(NamedTuple):
@@ -17,79 +18,84 @@ class Grown(NamedTuple):
 
     nodes: NDArray[np.int64]
     n_trees: int
-    kept: NDArray[np.int64]  # the nodes whose splits are in the trees, in rising order
+    kept: NDArray[np.bool_]  # whether each node's split is in its tree; if so, its parent's is
 
     @staticmethod
     def join(batches: Sequence["Grown"]) -> "Grown":
-        """One batch of all their trees, for ``to_trees``. Nodes and labels follow on in order."""
+        """One batch of all their trees, to be laid out. Nodes and labels follow on in order."""
         sizes = np.array([len(batch.nodes) for batch in batches])
         n_trees = np.array([batch.n_trees for batch in batches])
         starts, nodes = sizes.cumsum() - sizes, np.concatenate([batch.nodes for batch in batches])
         nodes[:, layout.TREE] += np.repeat(n_trees.cumsum() - n_trees, sizes)
-        nodes[:, layout.CHILD] += np.repeat(starts, sizes) * (nodes[:, layout.CHILD] > 0)
-        kept = [start + batch.kept for start, batch in zip(starts, batches, strict=True)]
-        return Grown(nodes, int(n_trees.sum()), np.concatenate(kept))
+        nodes[:, CHILD] += np.repeat(starts, sizes) * (nodes[:, CHILD] > 0)
+        return Grown(nodes, int(n_trees.sum()), np.concatenate([batch.kept for batch in batches]))
 
     @property
     def tree_of_label(self) -> NDArray[np.int64]:
         return np.repeat(self.nodes[:, layout.TREE], 2)
 
-    def merge_sums(self, backend: Backend, sums: NDArray[np.int64]) -> None:
-        """Overwrite each label's line of ``sums`` with its whole leaf's, if splits were dropped."""
-        backend.compiled(_merge_sums)(self.nodes, self.kept, sums)
+    def merged_labels(self, backend: Backend) -> NDArray[np.int64]:
+        """For each label, the one that stands for its leaf once dropped splits are merged back."""
+        return backend.compiled(_merge_labels)(self.nodes, self.kept)
 
-    def to_trees(self, values: NDArray[np.float64], gain_units: NDArray[np.float64]) -> Trees:
-        """``values`` has one for each label, and ``gain_units`` a factor for each tree's gains."""
-        ids = self.kept[np.argsort(self.nodes[self.kept, layout.TREE], kind="stable")]
-        splits = self.nodes[ids]
-        tree, child = splits[:, layout.TREE], splits[:, layout.CHILD]
-        sizes = 2 * np.bincount(tree, minlength=self.n_trees) + 1
-        roots, n_nodes = sizes.cumsum() - sizes, 2 * len(ids) + self.n_trees
-        depths = np.zeros(self.n_trees, np.int64)
-        np.maximum.at(depths, tree, splits[:, layout.DEPTH] + 1)
-
-        # Every node starts as a leaf, and then the splits overwrite theirs.
-        left = 2 * np.arange(len(ids)) + tree + 1
-        value, place = np.zeros(n_nodes), np.empty(len(self.nodes), np.int64)
-        expanded = child > 0
-        for side in (0, 1):
-            value[left + side] = values[np.where(expanded, 2 * (child + side), 2 * ids + side)]
-            place[child[expanded] + side] = left[expanded] + side
-        root_ids = np.flatnonzero(self.nodes[:, layout.DEPTH] == 0)
-        value[roots], place[root_ids] = values[2 * root_ids], roots
-        at = place[ids]
-        trees = Trees(
+    def lay_out(self, backend: Backend) -> tuple[Branches, NDArray[np.int64]]:
+        """The trees, and the label of each of their nodes: at a split, twice its line's number."""
+        sizes, depths, labels, left = backend.compiled(_walk_levels)(*self)
+        (splits,) = left.nonzero()
+        lines = self.nodes[:, layout.FEATURE :][labels[splits] >> 1]
+        branches = Branches(
             sizes=sizes,
             depths=depths,
-            feature=np.full(n_nodes, LEAF, np.int32),
-            threshold=np.zeros(n_nodes),
-            missing_left=np.zeros(n_nodes, np.bool_),
-            left=np.zeros(n_nodes, np.int32),
-            value=value,
-            gain=np.zeros(n_nodes),
+            feature=np.full(len(left), LEAF, np.int32),
+            threshold=np.zeros(len(left)),
+            missing_left=np.zeros(len(left), np.bool_),
+            left=left,
         )
-        trees.feature[at] = splits[:, layout.FEATURE]
-        trees.threshold[at] = splits[:, layout.THRESHOLD].view(np.float64)
-        trees.missing_left[at] = splits[:, layout.MISSING_LEFT]
-        trees.left[at] = left - roots[tree]
-        trees.value[at] = 0.0
-        trees.gain[at] = splits[:, layout.GAIN].view(np.float64) * gain_units[tree]
-        return trees
+        feature, _, missing_left, threshold = lines.T
+        branches.feature[splits], branches.missing_left[splits] = feature, missing_left
+        branches.threshold[splits] = threshold.view(np.float64)
+        return branches, labels
+
+    def to_trees(
+        self, backend: Backend, values: NDArray[np.float64], gain_units: NDArray[np.float64]
+    ) -> Trees:
+        """``values`` has one for each label, and ``gain_units`` a factor for each tree's gains."""
+        branches, labels = self.lay_out(backend)
+        is_leaf, gains = branches.feature == LEAF, self.nodes[labels >> 1, layout.GAIN]
+        gains = np.where(is_leaf, 0.0, gains.view(np.float64) * gain_units.repeat(branches.sizes))
+        return Trees(*branches, value=np.where(is_leaf, values[labels], 0.0), gain=gains)
 
 
-def _merge_sums(nodes: Array, kept: Array, sums: Array) -> None:
-    is_kept = np.zeros(len(nodes), np.bool_)
-    for node in kept:
-        is_kept[node] = True
-    leaf_of = np.empty(len(sums), np.int64)  # for each label, the one that stands for its leaf
-    for label in range(len(sums)):
+def _merge_labels(nodes: Array, kept: Array) -> NDArray[np.int64]:
+    merged = np.empty(2 * len(nodes), np.int64)
+    for label in range(len(merged)):
         node = label >> 1
-        parent = nodes[node, layout.PARENT]
-        leaf_of[label] = label if is_kept[node] else 2 * node
-        if nodes[node, layout.DEPTH] and not is_kept[parent]:
-            leaf_of[label] = leaf_of[2 * parent]
-        for at in range(sums.shape[1] if leaf_of[label] != label else 0):
-            sums[leaf_of[label], at] += sums[label, at]
-    for label in range(len(sums)):
-        for at in range(sums.shape[1]):
-            sums[label, at] = sums[leaf_of[label], at]
+        if nodes[node, DEPTH] and not kept[nodes[node, PARENT]]:
+            merged[label] = merged[2 * nodes[node, PARENT]]
+        else:
+            merged[label] = label if kept[node] else 2 * node
+    return merged
+
+
+def _walk_levels(nodes: Array, n_trees: int, kept: Array) -> tuple[Array, Array, Array, Array]:
+    """Numbers each tree's nodes level by level, whatever the order in which they grew."""
+    sizes, depths = np.zeros(n_trees, np.int64), np.zeros(n_trees, np.int64)
+    labels = np.empty(2 * len(nodes) + n_trees, np.int64)
+    left = np.zeros(len(labels), np.int32)  # 1 marks a split until its turn comes
+    end = tree = 0
+    for root in range(len(nodes)):
+        if nodes[root, DEPTH]:
+            continue
+        start = at = end
+        labels[at], left[at], end = 2 * root, kept[root], end + 1
+        while at < end:
+            if left[at]:
+                node = labels[at] >> 1
+                child, left[at] = nodes[node, CHILD], end - start
+                depths[tree] = nodes[node, DEPTH] + 1
+                for side in range(2):
+                    labels[end] = 2 * (child + side) if child else 2 * node + side
+                    left[end], end = child > 0 and kept[child + side], end + 1
+            at += 1
+        sizes[tree], tree = end - start, tree + 1
+    return sizes, depths, labels[:end], left[:end]

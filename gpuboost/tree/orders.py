@@ -1,7 +1,7 @@
 """Which nodes to expand next, and which splits to keep in the end."""
 
 from heapq import heappop, heappush
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +14,12 @@ from gpuboost.tree.grown import Grown
 # expanded. Gains are compared by their bits, in which 2**52 is a factor of two.
 BAR_MARGIN = 2**49
 BEST_MARGIN = 2**51
+
+
+class TreeShape(NamedTuple):
+    max_depth: int | None
+    max_leaves: int | None
+    n_drawn: int  # features that a node chooses among
 
 
 class Order(Protocol):
@@ -37,7 +43,7 @@ class Levels:
 
     def finish(self, nodes: Array) -> Grown:
         host = self.backend.to_host(nodes[: self.n_nodes, :]).copy()
-        return Grown(host, self.n_trees, np.flatnonzero(host[:, GAIN] != NO_GAIN))
+        return Grown(host, self.n_trees, host[:, GAIN] != NO_GAIN)
 
     def _parents(self, nodes: Array, first: int) -> Array | None:
         level = self.backend.to_host(nodes[first : self.n_nodes, :])
@@ -76,23 +82,23 @@ class BestFirst:
 
     def next_parents(self, nodes: Array, n_nodes: int) -> Array | None:
         self.host = self.backend.to_host(nodes[:n_nodes, :])
-        self.picks, parents = self.replay(self.host, *self.limits, self.bars)
+        self.picked, parents = self.replay(self.host, *self.limits, self.bars)
         return self.backend.from_host(parents) if len(parents) else None
 
     def finish(self, nodes: Array) -> Grown:
-        self.picks.sort()
-        return Grown(self.host.copy(), len(self.bars), self.picks)
+        return Grown(self.host.copy(), len(self.bars), self.picked)
 
 
 def _replay(nodes: Array, max_depth: int, max_splits: int, bars: Array) -> tuple[Array, Array]:
-    """The nodes that best-first order picks, and those of them to expand now."""
-    picks, waiting = np.empty(len(nodes), np.int64), np.empty(len(nodes), np.int64)
+    """Which nodes best-first order picks, and those of them to expand now."""
+    picked, waiting = np.zeros(len(nodes), np.bool_), np.empty(len(nodes), np.int64)
     n_picks = n_waiting = 0
     for tree in range(len(bars)):
         queue = [(-nodes[tree, GAIN], nodes[tree, KEY], tree)]
         stop, first_waiting, best, least = n_picks + max_splits, n_waiting, 0, 2**63 - 1
         while queue and queue[0][0] != -NO_GAIN and n_picks < stop:
-            node = picks[n_picks] = heappop(queue)[2]
+            node = heappop(queue)[2]
+            picked[node] = True
             n_picks, least, left = n_picks + 1, min(least, nodes[node, GAIN]), nodes[node, CHILD]
             if left:
                 for child in range(left, left + 2):
@@ -103,4 +109,4 @@ def _replay(nodes: Array, max_depth: int, max_splits: int, bars: Array) -> tuple
                     waiting[n_waiting], n_waiting = node, n_waiting + 1
         if n_waiting == first_waiting:
             bars[tree] = least - BAR_MARGIN
-    return picks[:n_picks], waiting[:n_waiting]
+    return picked, waiting[:n_waiting]

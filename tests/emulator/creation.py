@@ -41,14 +41,16 @@ def from_dlpack(machine, array):
     return array
 
 
-def add_at(machine, a, indices, b):
+def scatter_at(machine, ufunc, a, indices, b):
     target = unwrap(machine, a)
+    if ufunc is np.maximum and target.dtype == np.int64:
+        raise TypeError("maximum.at has no atomic for int64")
     if target.dtype.kind != "f" and target.dtype.itemsize < 4:
-        raise TypeError(f"add.at has no atomic for {target.dtype}")
+        raise TypeError(f"{ufunc.__name__}.at has no atomic for {target.dtype}")
     index, _ = unwrap_index(machine, indices)
     if index[-1] is Ellipsis:
         index = index[:-1]  # NumPy's fast path needs the bare index
-    compute(machine, np.add.at, target, index[0] if len(index) == 1 else index, unwrap(machine, b))
+    compute(machine, ufunc.at, target, index[0] if len(index) == 1 else index, unwrap(machine, b))
 
 
 def alloc_pinned_memory(machine, size):

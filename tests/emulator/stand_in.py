@@ -4,6 +4,8 @@ import itertools
 from functools import partial
 from types import ModuleType, SimpleNamespace
 
+import numpy as np
+
 from . import creation
 from .arrays import DeviceArray
 from .machine import CUDARuntimeError, Device, Machine, Stream
@@ -61,7 +63,8 @@ class StandIn:
         self.cupy = ModuleType("cupy")
         vars(self.cupy).update(
             RawModule=partial(RawModule, machine, edit or (lambda source: source), seeds),
-            add=SimpleNamespace(at=partial(creation.add_at, machine)),
+            add=SimpleNamespace(at=partial(creation.scatter_at, machine, np.add)),
+            maximum=SimpleNamespace(at=partial(creation.scatter_at, machine, np.maximum)),
             asarray=partial(creation.asarray, machine),
             ascontiguousarray=partial(creation.ascontiguousarray, machine),
             asnumpy=partial(creation.asnumpy, machine),

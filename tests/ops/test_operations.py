@@ -28,7 +28,7 @@ def compare_fit(backend, X, y, weights=None, **parameters):
             histograms.append(call.before)
 
     watch_fit(check, X, y, weights, **parameters)
-    assert names == set(OPERATIONS)
+    assert names == set(OPERATIONS) - {"split_rows", "find_leaves"}
     return histograms
 
 

@@ -1,0 +1,67 @@
+"""What every estimator does around its own work."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.layout import Array
+from gpuboost.estimators import inputs, parameters
+from gpuboost.estimators.placement import deliver, predicting_backend
+
+
+def documented(**sections: str) -> Callable[[Any], Any]:
+    """Fills the ``{name}`` marks in a class's docstring, so that shared text is written once."""
+
+    def fill(cls: Any) -> Any:
+        for name, text in sections.items():
+            cls.__doc__ = (cls.__doc__ or "").replace(f"{{{name}}}", text)
+        return cls
+
+    return fill
+
+
+class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
+    # For parameters that parameters.RULES lacks, or that this class reads differently.
+    _rules: ClassVar[Mapping[str, parameters.Rule]] = {}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to ``X`` (rows, columns), in which NaN means missing. Rows of weight 0 are ignored.
+
+        A fit that fails or is interrupted leaves the estimator as it was.
+        """
+        return self._fit_or_restore(X, y, sample_weight)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    @abstractmethod
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        """It must replace attributes, and never change one in place."""
+
+    def _fit_or_restore(self, *arguments: Any, **options: Any) -> Self:
+        parameters.check_parameters(vars(self), **self._rules)
+        before = vars(self).copy()
+        try:
+            self._fit(*arguments, **options)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return self
+
+    def _check_for_prediction(self, X: Any) -> Array:
+        check_is_fitted(self)
+        parameters.check_parameters({"device": self.device, "n_jobs": self.n_jobs})
+        return inputs.check_table(self, X, fitting=False)
+
+    def _on_device(
+        self, X: Array, steps_per_row: int, width: int, job: Callable[[Backend, Array], Array]
+    ) -> Array:
+        """Run a job on a checked ``X`` on the best device, and return its result where X lies."""
+        with predicting_backend(self, X, steps_per_row, width) as backend:
+            return deliver(backend, job(backend, backend.receive(X)), like=X)

@@ -1,0 +1,370 @@
+"""Random forests and extremely randomised trees."""
+
+import math
+import warnings
+from collections.abc import Callable
+from functools import partialmethod
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.exceptions import DataConversionWarning
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils.validation import check_is_fitted
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.host import HOST
+from gpuboost.backends.layout import Array, Routes
+from gpuboost.ensemble.bagging import (
+    grow_members,
+    out_of_bag_means,
+    quantile_levels,
+    quantiles_over_trees,
+)
+from gpuboost.ensemble.sampling import Bootstrap, member_seeds
+from gpuboost.estimators import inputs, members, parameters, trees
+from gpuboost.estimators.base import documented
+from gpuboost.estimators.cart import (
+    CLASS_PARAMETERS,
+    TREE_PARAMETERS,
+    VALUE_PARAMETERS,
+    CartClassifier,
+    CartEstimator,
+    CartRegressor,
+    Prepared,
+)
+from gpuboost.estimators.outputs import weigh_classes
+from gpuboost.estimators.placement import like
+
+_SHARED = f"""n_estimators : int, default=100
+    bootstrap : bool
+        Whether each tree draws rows with replacement, in proportion to their weights.
+    max_samples : int, float or None, default=None
+        How many it draws. A float is a fraction of the total weight; None is the number of rows.
+    oob_score : bool or callable, default=False
+        Score each row by the trees that did not draw it, with ``score`` or ``f(y, predicted)``.
+    warm_start : bool, default=False
+        Keep the trees of the last fit, and add to them.
+    verbose : int, default=0
+        Above 0, print a line for each batch of trees.
+    {TREE_PARAMETERS}
+
+    Attributes
+    ----------
+    estimators_ : list
+        The fitted trees. Predictions follow any change to it.
+    estimators_samples_ : list of ndarray
+        The rows that each drew.
+    feature_importances_ : ndarray
+        The mean of the trees'.
+    oob_score_ : float
+    device_ : str
+        Where the fit ran: "cpu" or "cuda:N".
+    n_features_in_, n_outputs_ : int
+    feature_names_in_ : ndarray
+        Only after fitting on a frame with string column names."""
+_OUT_OF_BAG = ("oob_score_", "oob_prediction_", "oob_decision_function_")
+
+
+class _Forest(CartEstimator):
+    _tree_class: ClassVar[type[trees.Tree]]
+    _sampling: tuple[int, Any, Array | None]  # rows, draws or None, and weights
+    splitter: ClassVar[str] = "best"
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def estimators_samples_(self) -> list[NDArray[np.int64]]:
+        check_is_fitted(self)
+        n_rows, n_draws, weights = self._sampling
+        if n_draws is None:
+            return [np.arange(n_rows) for _ in self.estimators_]
+        bootstrap = Bootstrap(HOST, n_rows, n_draws, weights)
+        return [bootstrap.rows(tree.random_state) for tree in self.estimators_]
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        check_is_fitted(self)
+        total = np.sum([tree.feature_importances_ for tree in self.estimators_], axis=0)
+        return np.asarray(total / (math.fsum(total) or 1.0))
+
+    def apply(self, X: Any) -> Array:
+        """The node that each row ends in, in each tree: (rows, trees)."""
+        X = self._check_for_prediction(X)
+        pairs = zip(self.estimators_, self._host_leaves(X), strict=True)
+        return like(X, np.stack([tree._view().leaf_nodes[leaves] for tree, leaves in pairs]).T)
+
+    def decision_path(self, X: Any) -> tuple[Any, NDArray[np.int64]]:
+        """A sparse matrix (rows, nodes) of the nodes passed, and where each tree's nodes start."""
+        paths = []
+        for leaves, tree in zip(
+            self._host_leaves(self._check_for_prediction(X)), self, strict=True
+        ):
+            view = tree._view()
+            paths.append(view.paths_to(view.leaf_nodes[leaves]))
+        return sparse.hstack(paths, "csr"), np.cumsum([0, *(path.shape[1] for path in paths)])
+
+    def _routes(self) -> Routes:
+        return self._joined.routes(self.estimators_, getattr(self, "voting", "soft") == "hard")
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        if not self.bootstrap and self.max_samples is not None:
+            raise ValueError("`max_sample` cannot be set if `bootstrap=False`.")
+        if not self.bootstrap and self.oob_score:
+            raise ValueError("Out of bag estimation only available if bootstrap=True.")
+        kept = members.kept_by_warm_start(self)
+        X = inputs.check_table(self, X, fitting=not kept)
+        columns = inputs.check_outputs(y, X.shape[0])
+        if len(getattr(y, "shape", ())) == 2 and len(columns) == 1:
+            message = "A column-vector y was passed when a 1d array was expected; it was flattened."
+            warnings.warn(message, DataConversionWarning, stacklevel=4)
+        class_weight = getattr(self, "class_weight", None)
+        rebalances = self.bootstrap and class_weight == "balanced_subsample"
+        with self._backend_for(X, self.n_estimators - len(kept)) as backend:
+            data = self._prepare(
+                backend, X, columns, sample_weight, None if rebalances else class_weight
+            )
+            if kept:
+                members.check_same_outputs(self, len(columns), data.classes)
+            self._note_outputs(len(columns), data.classes)
+            n_draws = None
+            if self.bootstrap:
+                n_draws = members.resolve_draws(
+                    backend, self.max_samples, X.shape[0], data.weights, data.weight_exponent
+                )
+            weights = None if data.weights is None or not n_draws else backend.to_host(data.weights)
+            self._sampling = X.shape[0], n_draws, weights
+            self.estimator_ = self._template()
+            self.estimators_ = kept + self._grow(backend, data, len(kept), rebalances)
+            self._joined = members.Joined()
+            self._routes()
+            for name in _OUT_OF_BAG:
+                self.__dict__.pop(name, None)
+            if self.oob_score:
+                self._score_out_of_bag(backend, data)
+        self.device_ = backend.name
+
+    def _template(self) -> trees.Tree:
+        shared = self._tree_class().get_params().keys() - {"class_weight", "random_state"}
+        return self._tree_class(**{name: getattr(self, name) for name in shared})
+
+    def _grow(self, backend: Backend, data: Prepared, first: int, rebalances: bool) -> list[Any]:
+        if first == self.n_estimators:
+            return []
+        (n_rows, n_draws, _), xp = self._sampling, backend.xp
+
+        def weigher(worker: Backend) -> Callable[[int], Array]:
+            if n_draws is None:
+                weights = (
+                    xp.ones(n_rows, dtype=xp.float64) if data.weights is None else data.weights
+                )
+                return lambda seed: weights
+            counts_of = Bootstrap(worker, n_rows, n_draws, data.weights).counts
+
+            def rebalanced(seed: int) -> Array:
+                counts, classes = counts_of(seed), data.classes or []
+                return counts * weigh_classes(worker, data.outputs, classes, "balanced", counts)
+
+            return rebalanced if rebalances else counts_of
+
+        def report(done: range) -> None:
+            if self.verbose:
+                print(f"Grew trees {first + done[0] + 1} to {first + done[-1] + 1}")
+
+        numbers = first, int(self.n_estimators)
+        seeds = member_seeds(parameters.resolve_seed(self.random_state), *numbers)
+        levels: Any = {} if is_classifier(self) else {"levels": quantile_levels(*numbers)}
+        given: Any = data.ranks, data.outputs, self._settings(*data.X.shape), seeds, weigher
+        exponent = 0 if n_draws else data.weight_exponent
+        grown = grow_members(backend, *given, weight_exponent=exponent, report=report, **levels)
+        return [
+            self.estimator_.member(seed, tree, self.n_features_in_, data.classes)
+            for seed, tree in zip(seeds.tolist(), grown, strict=True)
+        ]
+
+    def _score_out_of_bag(self, backend: Backend, data: Prepared) -> None:
+        (n_rows, n_draws, _), n_classes = self._sampling, data.outputs.n_classes
+        if n_classes and len(n_classes) > 1 and set(n_classes) != {2}:
+            raise ValueError(
+                "The type of target cannot be used to compute OOB estimates: "
+                "several outputs must have two classes each."
+            )
+        bootstrap = Bootstrap(backend, n_rows, n_draws, data.weights)
+        bags = (bootstrap.counts(tree.random_state) for tree in self.estimators_)
+        means, is_scored = out_of_bag_means(backend, data.X, self._routes(), bags)
+        y = np.ldexp(backend.to_host(data.outputs.values).T, data.outputs.exponent)
+        if n_classes:
+            means = means.reshape(n_rows, len(n_classes), -1).swapaxes(1, 2)
+            predicted, y = means.argmax(axis=1), y.astype(int) - np.cumsum([0, *n_classes[:-1]])
+            if len(n_classes) == 1:
+                means, predicted, y = means[..., 0], self.classes_[predicted], self.classes_[y]
+            self.oob_decision_function_ = means
+        else:
+            predicted = means
+            self.oob_prediction_ = means[:, 0] if self.n_outputs_ == 1 else means
+        if self.n_outputs_ == 1:
+            predicted, y = predicted[:, 0], y[:, 0]
+        default = accuracy_score if n_classes else r2_score
+        metric = self.oob_score if callable(self.oob_score) else default
+        weights = None if callable(self.oob_score) else self._sampling[2]
+        self.oob_score_ = members.score_out_of_bag(metric, y, predicted, is_scored, weights)
+
+
+_FOREST_RULES = {
+    "oob_score": parameters.either(parameters.BOOLEAN, parameters.Rule("a callable", callable)),
+    "max_samples": parameters.either(members.DRAWS, parameters.NONE),
+}
+
+
+@documented(criterion=CLASS_PARAMETERS, shared=_SHARED)
+class RandomForestClassifier(_Forest, CartClassifier):
+    """Bagged CART trees for classes, with features drawn at each split.
+
+    Parameters
+    ----------
+    {criterion}
+        "balanced_subsample" balances each tree's own draw.
+    voting : "soft" or "hard", default="soft"
+        Average the trees' probabilities, or count their votes. ``predict_proba`` follows it.
+    {shared}
+    classes_, n_classes_
+        The sorted labels and their number; for several outputs, one of each for every output.
+    oob_decision_function_ : ndarray
+
+    Examples
+    --------
+    >>> import gpuboost as gb
+    >>> X, y = [[value] for value in range(10)], ["a"] * 5 + ["b"] * 5
+    >>> gb.RandomForestClassifier(random_state=0).fit(X, y).predict([[0], [9]]).tolist()
+    ['a', 'b']
+    """
+
+    _tree_class: ClassVar[type[trees.Tree]] = trees.DecisionTreeClassifier
+    _rules: ClassVar = {
+        **CartClassifier._rules,
+        **_FOREST_RULES,
+        "voting": parameters.one_of("soft", "hard"),
+        "class_weight": parameters.either(
+            parameters.RULES["class_weight"], parameters.one_of("balanced_subsample")
+        ),
+    }
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = "sqrt",
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        oob_score: bool | Callable[..., float] = False,
+        n_jobs: int | None = None,
+        random_state: parameters.Seed = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+        class_weight: Any = None,
+        ccp_alpha: float = 0.0,
+        max_samples: float | None = None,
+        monotonic_cst: None = None,
+        voting: str = "soft",
+        max_bins: int | None = None,
+        device: str = "auto",
+    ) -> None:
+        parameters.store(**locals())
+
+
+@documented(criterion=VALUE_PARAMETERS, shared=_SHARED)
+class RandomForestRegressor(_Forest, CartRegressor):
+    """Bagged CART trees for values.
+
+    Parameters
+    ----------
+    {criterion}
+    {shared}
+    oob_prediction_ : ndarray
+
+    Examples
+    --------
+    >>> import gpuboost as gb
+    >>> X, y = [[value // 20] for value in range(40)], [1, 2, 3, 4] * 5 + [7] * 20
+    >>> gb.RandomForestRegressor(random_state=0).fit(X, y).predict_quantiles([[0]], [0.1, 0.9])
+    array([[1., 4.]])
+    """
+
+    _tree_class: ClassVar[type[trees.Tree]] = trees.DecisionTreeRegressor
+    _rules: ClassVar = {**CartRegressor._rules, **_FOREST_RULES}
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "squared_error",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = 1.0,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        oob_score: bool | Callable[..., float] = False,
+        n_jobs: int | None = None,
+        random_state: parameters.Seed = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+        ccp_alpha: float = 0.0,
+        max_samples: float | None = None,
+        monotonic_cst: None = None,
+        max_bins: int | None = None,
+        device: str = "auto",
+    ) -> None:
+        parameters.store(**locals())
+
+    def predict_quantiles(self, X: Any, quantiles: Any = (0.05, 0.5, 0.95)) -> Array:
+        """Quantiles of y given each row: (rows, quantiles), or (rows, outputs, quantiles).
+
+        Each tree offers one training target from the row's leaf, so ``n_estimators`` sets the
+        resolution. One number in place of a list drops the last axis.
+        """
+        levels = np.asarray(quantiles)
+        is_valid = levels.dtype.kind in "iuf" and levels.ndim <= 1 and levels.size
+        if not is_valid or not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError(f"quantiles must be numbers from 0 to 1; got {quantiles!r}.")
+        X, grove = self._check_for_prediction(X), self._joined.grove(self.estimators_)
+        found = self._on_device(
+            X,
+            int(grove.depths.sum()),
+            levels.size * self.n_outputs_,
+            lambda backend, X: quantiles_over_trees(backend, X, grove, levels.ravel().tolist()),
+        )
+        return found[
+            :, 0 if self.n_outputs_ == 1 else slice(None), slice(None) if levels.ndim else 0
+        ]
+
+
+class ExtraTreesClassifier(RandomForestClassifier):
+    """A RandomForestClassifier with random thresholds, and by default no bootstrap."""
+
+    _tree_class, splitter = trees.ExtraTreeClassifier, "random"
+    __init__ = partialmethod(RandomForestClassifier.__init__, bootstrap=False)
+
+
+class ExtraTreesRegressor(RandomForestRegressor):
+    """A RandomForestRegressor with random thresholds, and by default no bootstrap."""
+
+    _tree_class, splitter = trees.ExtraTreeRegressor, "random"
+    __init__ = partialmethod(RandomForestRegressor.__init__, bootstrap=False)

@@ -1,0 +1,82 @@
+"""The targets of CART trees: one column or several, of values or of classes."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.class_weight import compute_sample_weight
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.layout import Array
+from gpuboost.estimators import inputs
+from gpuboost.ops.groups import Groups
+from gpuboost.ops.node_rows import quantise_weights
+from gpuboost.tree.leaves import Outputs
+
+Classes = list[NDArray[Any]]  # the sorted labels of each output
+
+
+def value_outputs(backend: Backend, columns: list[Array], criterion: str) -> Outputs:
+    xp = backend.xp
+    values = xp.stack([inputs.finite_floats(backend, column, "y") for column in columns])
+    least, greatest = float(xp.min(values)), float(xp.max(values))
+    if criterion == "poisson" and least < 0:
+        raise ValueError(f"Some value(s) of y are negative ({least}); Poisson needs counts.")
+    if criterion == "poisson" and greatest == 0:
+        raise ValueError("Sum of y is not positive, which Poisson regression needs.")
+    exponent = math.frexp(max(-least, greatest))[1] - 1
+    return Outputs(values / math.ldexp(1.0, exponent), None, exponent)
+
+
+def class_outputs(backend: Backend, columns: list[Array]) -> tuple[Outputs, Classes]:
+    xp, classes, channels, first = backend.xp, [], [], 0
+    for column in columns:
+        labels, numbers = inputs.encode_labels(backend, column, at_least=1)
+        classes.append(labels)
+        channels.append(xp.astype(numbers, xp.float64) + float(first))
+        first += len(labels)
+    return Outputs(xp.stack(channels), tuple(map(len, classes))), classes
+
+
+def weigh_classes(
+    backend: Backend, outputs: Outputs, classes: Classes, class_weight: Any, weights: Array | None
+) -> Array:
+    """Each row's class weight, multiplied over the outputs. "balanced" balances ``weights``."""
+    xp, n_rows = backend.xp, outputs.values.shape[1]
+    channels = xp.astype(outputs.values, xp.int64)
+    if isinstance(class_weight, str):
+        by_channel = _balancing_weights(backend, channels, classes, weights)
+    else:
+        n_lines = max(map(len, classes))  # enough for a table in which every class appears
+        table = [np.resize(labels, n_lines) for labels in classes]
+        if len(classes) > 1:  # checks that there is a dict for each output
+            compute_sample_weight(class_weight, np.column_stack(table))
+        each = (
+            class_weight if len(classes) > 1 or isinstance(class_weight, list) else [class_weight]
+        )
+        if len(each) != len(classes):
+            raise ValueError("class_weight must be one dict, since y has one output.")
+        by_channel = np.concatenate(list(map(compute_sample_weight, each, classes)))
+    if not (np.isfinite(by_channel) & (by_channel >= 0)).all():
+        raise ValueError(f"class_weight must be finite and not negative; got {class_weight!r}.")
+    product, by_channel = xp.ones(n_rows, dtype=xp.float64), backend.from_host(by_channel)
+    for at in range(len(classes)):
+        product *= by_channel[channels[at, :]]
+    return product
+
+
+def _balancing_weights(
+    backend: Backend, channels: Array, classes: Classes, weights: Array | None
+) -> NDArray[np.float64]:
+    xp, (n_outputs, n_rows), sizes = backend.xp, channels.shape, [len(each) for each in classes]
+    weights = xp.ones(n_rows, dtype=xp.float64) if weights is None else weights
+    groups = Groups(backend, xp.reshape(channels, (-1,)), sum(sizes))
+    weights = xp.concat([weights] * n_outputs)
+    steps, scale = quantise_weights(backend, groups, weights, n_rows)
+    sums = groups.sum(xp.where(weights > 0.0, steps, 0))
+    balanced = []
+    totals = backend.to_host(xp.astype(sums, xp.float64) / scale)
+    for own in np.split(totals, np.cumsum(sizes[:-1], dtype=int)):
+        balanced.append(np.where(own > 0, math.fsum(own) / (np.count_nonzero(own) * own), 0.0))
+    return np.concatenate(balanced)

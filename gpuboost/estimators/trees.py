@@ -1,0 +1,290 @@
+"""DecisionTreeClassifier and DecisionTreeRegressor, and their ExtraTree variants."""
+
+import copy
+from functools import partialmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import sklearn.tree
+from numpy.typing import NDArray
+from sklearn.base import clone, is_classifier
+from sklearn.utils import Bunch, metadata_routing
+from sklearn.utils.validation import check_is_fitted
+
+from gpuboost.backends.cuda.arrays import gpu_of
+from gpuboost.backends.host import HOST
+from gpuboost.backends.layout import Array, Routes
+from gpuboost.estimators import inputs, parameters
+from gpuboost.estimators.base import documented
+from gpuboost.estimators.cart import (
+    CLASS_PARAMETERS,
+    TREE_PARAMETERS,
+    VALUE_PARAMETERS,
+    CartClassifier,
+    CartEstimator,
+    CartRegressor,
+)
+from gpuboost.estimators.outputs import Classes
+from gpuboost.estimators.placement import host_loop_backend, like
+from gpuboost.model.grove import Grove
+from gpuboost.model.nodes import Nodes
+from gpuboost.model.tree_view import TreeView
+from gpuboost.tree.cart import CartGrower
+from gpuboost.tree.pruning import validation_losses, weakest_links
+
+_SHARED = f"""splitter : "best" or "random", default="best"
+        "random" offers one threshold for each feature, uniform between the node's extremes.
+    {TREE_PARAMETERS}
+
+    Attributes
+    ----------
+    tree_ : TreeView
+        Read-only arrays by node, in scikit-learn's layout.
+    grove_ : Grove
+        The tree as it is stored. Two compare equal if every bit does.
+    feature_importances_ : ndarray
+        Each feature's share of the fall in impurity.
+    device_ : str
+        Where the fit ran: "cpu" or "cuda:N".
+    max_features_, n_features_in_, n_outputs_ : int
+    feature_names_in_ : ndarray
+        Only after fitting on a frame with string column names."""
+_UNUSED = {"check_input": metadata_routing.UNUSED}
+
+
+class _LastView:
+    """Keeps ``tree_`` from one use to the next, but not in a pickle or a copy."""
+
+    view: TreeView | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _LastView, ()
+
+
+class Tree(CartEstimator):
+    """One CART tree. ``check_input`` is accepted as in scikit-learn; input is always checked."""
+
+    __metadata_request__fit: ClassVar = _UNUSED
+    __metadata_request__predict: ClassVar = _UNUSED
+    __metadata_request__predict_proba: ClassVar = _UNUSED
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        """Fit to ``X`` (rows, columns), in which NaN means missing, and ``y`` (rows[, outputs])."""
+        return self._fit_or_restore(X, y, sample_weight)
+
+    @property
+    def tree_(self) -> TreeView:
+        check_is_fitted(self)
+        view = self._last.view
+        if view is None or view.nodes.tree is not self.grove_:
+            view = self._last.view = self._view()
+        return view
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        removed = self._nodes().risk_removed_by_feature(self.n_features_in_)
+        return removed / (float(removed.sum()) or 1.0)
+
+    def get_depth(self) -> int:
+        check_is_fitted(self)
+        return int(self.grove_.depths[0])
+
+    def get_n_leaves(self) -> int:
+        check_is_fitted(self)
+        return len(self.grove_.counts)
+
+    def apply(self, X: Any, check_input: bool = True) -> Array:
+        """The node of ``tree_`` that each row ends in."""
+        X = self._check_for_prediction(X)
+        return like(X, self.tree_.leaf_nodes[self._host_leaves(X)[0]])
+
+    def decision_path(self, X: Any, check_input: bool = True) -> Any:
+        """A SciPy sparse matrix (rows, nodes) that marks the nodes each row passes."""
+        leaves = self._host_leaves(self._check_for_prediction(X))[0]
+        return self.tree_.paths_to(self.tree_.leaf_nodes[leaves])
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
+        """Fit a copy, and return the ``ccp_alphas`` of its subtrees and their ``impurities``."""
+        nodes = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)._nodes()
+        path = weakest_links(host_loop_backend(len(nodes.parent)), nodes)
+        return Bunch(ccp_alphas=path.alphas, impurities=path.impurities)
+
+    def prune(self, X_val: Any, y_val: Any, sample_weight: Any = None) -> Self:
+        """The subtree on the weakest-link path that does best on these rows; the smaller on a tie.
+
+        It is a new, fitted estimator, whose ``ccp_alpha`` selects that subtree. The loss is the
+        weight of misclassified rows, or the regressor's criterion.
+        """
+        X = self._check_for_prediction(X_val)
+        columns = inputs.check_outputs(y_val, X.shape[0])
+        if len(columns) != self.n_outputs_:
+            raise ValueError(f"y has {len(columns)} outputs, but the tree has {self.n_outputs_}.")
+        y = self._validation_targets([c if gpu_of(c) is None else c.get() for c in columns])
+        weights, _ = inputs.check_weights(HOST, sample_weight, X.shape[0])
+        weights, nodes = np.ones(len(y)) if weights is None else weights, self._nodes()
+        losses = validation_losses(nodes, self._host_leaves(X)[0], y, weights)
+        path = weakest_links(host_loop_backend(len(nodes.parent)), nodes, losses)
+        collapsed, alpha = path.nodes_for_least_loss()
+        pruned = copy.copy(self)
+        if len(collapsed):
+            pruned.ccp_alpha = max(self.ccp_alpha, alpha, np.finfo(float).smallest_subnormal)
+        pruned.grove_, pruned._last = nodes.collapse(collapsed)[0], _LastView()
+        return pruned
+
+    def member(self, seed: int, tree: Grove, n_features: int, classes: Classes | None) -> Self:
+        """A fitted copy that holds a tree which an ensemble has grown with these parameters."""
+        member = type(self)(**self.get_params(deep=False) | {"random_state": seed})
+        member.n_features_in_ = n_features
+        member._adopt(tree, classes)
+        return member
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        X = inputs.check_table(self, X, fitting=True)
+        y, class_weight = inputs.check_outputs(y, X.shape[0]), getattr(self, "class_weight", None)
+        with self._backend_for(X, n_trees=1) as backend:
+            data, xp = self._prepare(backend, X, y, sample_weight, class_weight), backend.xp
+            grower = CartGrower(backend, data.ranks, data.outputs, self._settings(*X.shape), 1)
+            weights = (
+                xp.ones(X.shape[0], dtype=xp.float64) if data.weights is None else data.weights
+            )
+            seeds = np.array([parameters.resolve_seed(self.random_state)])
+            planted = grower.grow(weights[None, :], seeds, weight_exponent=data.weight_exponent)
+        self._adopt(planted.trees, data.classes)
+        self.device_ = backend.name
+
+    def _adopt(self, tree: Grove, classes: Classes | None) -> None:
+        self.grove_, self._last = tree, _LastView()
+        self._fitted_criterion = self.criterion.replace("friedman_mse", "squared_error")
+        self.max_features_ = parameters.resolve_max_features(self.max_features, self.n_features_in_)
+        self._note_outputs(tree.values.shape[1] if classes is None else len(classes), classes)
+
+    def _routes(self) -> Routes:
+        return self.grove_.routes()
+
+    def _nodes(self) -> Nodes:
+        check_is_fitted(self)
+        n_classes = tuple(np.atleast_1d(self.n_classes_).tolist()) if is_classifier(self) else None
+        return Nodes(self.grove_, self._fitted_criterion, n_classes)
+
+    def _view(self) -> TreeView:
+        return TreeView(self._nodes(), self.n_features_in_)
+
+    def _validation_targets(self, columns: list[Array]) -> NDArray[np.float64]:
+        """[N, O]. A label that the tree never saw becomes -1, which it always gets wrong."""
+        if not is_classifier(self):
+            y = np.column_stack([inputs.finite_floats(HOST, column, "y") for column in columns])
+            if self._fitted_criterion == "poisson" and y.min() < 0:
+                raise ValueError(f"Some value(s) of y are negative ({y.min()}).")
+            return y
+        numbers, classes = [], self.classes_ if self.n_outputs_ > 1 else [self.classes_]
+        for column, known in zip(columns, classes, strict=True):
+            labels, inverse = inputs.encode_labels(HOST, column, at_least=1)
+            places = {label: at for at, label in enumerate(known.tolist())}
+            numbers.append(np.array([places.get(label, -1) for label in labels.tolist()])[inverse])
+            if numbers[-1].max() < 0:
+                raise ValueError(f"y holds none of the tree's classes {known}; got {labels}.")
+        return np.column_stack(numbers).astype(np.float64)
+
+
+@documented(criterion=CLASS_PARAMETERS, shared=_SHARED)
+class DecisionTreeClassifier(Tree, CartClassifier):
+    """A CART tree for classes.
+
+    Parameters
+    ----------
+    {criterion}
+    {shared}
+    classes_, n_classes_
+        The sorted labels and their number; for several outputs, one of each for every output.
+
+    Examples
+    --------
+    >>> import gpuboost as gb
+    >>> tree = gb.DecisionTreeClassifier().fit([[1], [2], [3], [4]], ["a", "a", "b", "b"])
+    >>> tree.tree_.threshold[0].item(), tree.predict([[0], [7]]).tolist()
+    (2.5, ['a', 'b'])
+    """
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "gini",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = None,
+        random_state: parameters.Seed = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        class_weight: Any = None,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: None = None,
+        max_bins: int | None = None,
+        n_jobs: int | None = None,
+        device: str = "auto",
+    ) -> None:
+        parameters.store(**locals())
+
+
+@documented(criterion=VALUE_PARAMETERS, shared=_SHARED)
+class DecisionTreeRegressor(Tree, CartRegressor):
+    """A CART tree for values.
+
+    Parameters
+    ----------
+    {criterion}
+    {shared}
+
+    Examples
+    --------
+    >>> import gpuboost as gb
+    >>> gb.DecisionTreeRegressor().fit([[1], [2], [3]], [5, 5, 9]).predict([[0], [7]])
+    array([5., 9.])
+    """
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "squared_error",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = None,
+        random_state: parameters.Seed = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: None = None,
+        max_bins: int | None = None,
+        n_jobs: int | None = None,
+        device: str = "auto",
+    ) -> None:
+        parameters.store(**locals())
+
+    def _compute_partial_dependence_recursion(self, grid: Any, features: Any) -> Array:
+        """scikit-learn's ``partial_dependence`` calls this on whatever passes for its tree."""
+        points = np.asarray(grid, np.float64)
+        return np.array([self.tree_.partial_dependence(point, features) for point in points])
+
+
+class ExtraTreeClassifier(DecisionTreeClassifier):
+    """A DecisionTreeClassifier whose defaults are ``splitter="random", max_features="sqrt"``."""
+
+    __init__ = partialmethod(
+        DecisionTreeClassifier.__init__, splitter="random", max_features="sqrt"
+    )
+
+
+class ExtraTreeRegressor(DecisionTreeRegressor):
+    """A DecisionTreeRegressor whose defaults are ``splitter="random", max_features=1.0``."""
+
+    __init__ = partialmethod(DecisionTreeRegressor.__init__, splitter="random", max_features=1.0)
+
+
+# scikit-learn's plot_tree and export_text take only instances of its own classes.
+sklearn.tree.DecisionTreeClassifier.register(DecisionTreeClassifier)
+sklearn.tree.DecisionTreeRegressor.register(DecisionTreeRegressor)

@@ -1,0 +1,51 @@
+"""The splits of fitted trees, and their packed form for prediction."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.layout import LEAF_BITS, Routes
+
+LEAF = -1
+
+
+class Branches(NamedTuple):
+    """Trees laid end to end, each level by level. The first two arrays are per tree."""
+
+    sizes: NDArray[np.int64]
+    depths: NDArray[np.int64]
+    feature: NDArray[np.int32]  # LEAF at a leaf
+    threshold: NDArray[np.float64]  # a value up to this goes left
+    missing_left: NDArray[np.bool_]
+    left: NDArray[np.int32]  # counted from the tree's root; the right child follows it
+
+    def pack(self) -> NDArray[np.int64]:
+        """``Routes.links``."""
+        roots, links = self.sizes.cumsum() - self.sizes, np.empty((len(self.left), 2), np.int64)
+        links[:, 0] = self.threshold.view(np.int64)
+        links[:, 1] = self.left.astype(np.int64) << 32 | self.feature << 1 | self.missing_left
+        (leaves,), n_leaves = (self.feature == LEAF).nonzero(), (self.sizes + 1) // 2
+        numbers = np.arange(len(leaves)) - (n_leaves.cumsum() - n_leaves).repeat(n_leaves)
+        links[leaves, 0] = LEAF_BITS + numbers
+        links[leaves, 1] = (leaves - roots.repeat(n_leaves)) << 32 | 1
+        return links
+
+    @staticmethod
+    def unpack(
+        sizes: NDArray[np.int64], depths: NDArray[np.int64], links: NDArray[np.int64]
+    ) -> "Branches":
+        is_split = links[:, 0] < LEAF_BITS
+        return Branches(
+            sizes=sizes,
+            depths=depths,
+            feature=np.where(is_split, (links[:, 1] & 0xFFFFFFFF) >> 1, LEAF).astype(np.int32),
+            threshold=(links[:, 0] * is_split).view(np.float64),
+            missing_left=is_split & (links[:, 1] & 1 == 1),
+            left=((links[:, 1] >> 32) * is_split).astype(np.int32),
+        )
+
+
+def routes_on(backend: Backend, routes: Routes) -> Routes:
+    return Routes._make([*map(backend.from_host, routes[:-1]), routes.width])

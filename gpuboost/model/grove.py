@@ -1,0 +1,76 @@
+"""CART trees, kept small: the splits, and statistics for the leaves alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.layout import Routes
+from gpuboost.model.branches import Branches
+
+_PER_LEAF = ("values", "weights", "counts", "spreads", "draws")
+
+
+@dataclass(frozen=True, eq=False)
+class Grove:
+    """Trees laid end to end, like Branches. A field that the trees do not need has no lines."""
+
+    sizes: NDArray[np.int64]
+    depths: NDArray[np.int64]
+    links: NDArray[np.int64]  # as in Routes
+    values: NDArray[np.float64]  # [leaves, V]: each output's value, or each class's share
+    weights: NDArray[np.float64]
+    counts: NDArray[np.int32]
+    # For regression: the impurity, or its root where that has the unit of y and cannot overflow.
+    spreads: NDArray[np.float64]
+    # [leaves, V]: a quantile of the leaf's targets, which stands for them in a forest's quantiles.
+    draws: NDArray[np.float64]
+    # [splits, V + 1]: values and spread, where they do not follow from the children's.
+    inner: NDArray[np.float64]
+
+    def __eq__(self, other: object) -> bool:
+        """Whether every bit is the same."""
+        return isinstance(other, Grove) and all(
+            own.tobytes() == getattr(other, name).tobytes() for name, own in vars(self).items()
+        )
+
+    @staticmethod
+    def join(parts: Sequence["Grove"]) -> "Grove":
+        if any(len(part.draws) for part in parts):
+            parts = [replace(part, draws=part.drawn_values) for part in parts]
+        names = [field.name for field in fields(Grove)]
+        return Grove(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
+    def split(self) -> list["Grove"]:
+        """Each tree, as views."""
+        trees, node = [], 0
+        for tree, size in enumerate(self.sizes.tolist()):
+            leaf, inner = (node + tree) // 2, (node - tree) // 2
+            spans: dict[str, Any] = dict.fromkeys(_PER_LEAF, slice(leaf, leaf + size // 2 + 1))
+            spans |= dict.fromkeys(("sizes", "depths"), slice(tree, tree + 1))
+            spans |= {"links": slice(node, node + size), "inner": slice(inner, inner + size // 2)}
+            trees.append(Grove(**{name: getattr(self, name)[at] for name, at in spans.items()}))
+            node += size
+        return trees
+
+    @property
+    def branches(self) -> Branches:
+        return Branches.unpack(self.sizes, self.depths, self.links)
+
+    @property
+    def drawn_values(self) -> NDArray[np.float64]:
+        """Pure leaves need no draws."""
+        return self.draws if len(self.draws) else self.values
+
+    @property
+    def first_leaves(self) -> NDArray[np.int64]:
+        n_leaves = (self.sizes + 1) // 2
+        return np.cumulative_sum(n_leaves, include_initial=True)[:-1]
+
+    def routes(self, values: NDArray[np.float64] | None = None) -> Routes:
+        """For the sum of the trees' values, or of other ``values`` [leaves, any]."""
+        values = self.values if values is None else values
+        roots, width = self.sizes.cumsum() - self.sizes, values.shape[1]
+        return Routes(self.links, values.ravel(), roots, self.depths, np.zeros(width), width)

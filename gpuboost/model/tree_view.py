@@ -1,0 +1,109 @@
+"""A fitted tree in the layout of scikit-learn's ``tree_``."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from gpuboost.backends.host import HOST
+from gpuboost.formulas.splitting import value_side
+from gpuboost.model.nodes import Nodes
+from gpuboost.ops.traverse import find_leaves
+
+NO_CHILD, UNDEFINED = -1, -2
+
+
+class TreeView:
+    """Read-only arrays by node, numbered depth first: a left child follows its parent."""
+
+    def __init__(self, nodes: Nodes, n_features: int) -> None:
+        self.nodes, branches, width = nodes, nodes.branches, nodes.value.shape[1]
+        self.n_features, self.max_depth = n_features, int(branches.depths[0])
+        self.node_count = self.capacity = len(nodes.is_leaf)
+        self.n_leaves = self.node_count // 2 + 1
+        self.n_classes = np.array(nodes.n_classes or [1] * width)
+        self.n_outputs, self.max_n_classes = len(self.n_classes), int(self.n_classes.max())
+
+        sizes = 2 * nodes.add_up(np.ones(self.n_leaves, np.int64)) - 1
+        self._numbers = numbers = np.zeros(self.node_count, np.intp)
+        for splits, left, right in nodes.levels:
+            numbers[left] = numbers[splits] + 1
+            numbers[right] = numbers[left] + sizes[left]
+        self.leaf_nodes = numbers[nodes.is_leaf]
+
+        children = np.full((2, self.node_count), NO_CHILD)
+        children[:, nodes.splits] = numbers[1::2], numbers[2::2]
+        value = np.zeros((self.node_count, self.n_outputs, self.max_n_classes))
+        value[:, np.arange(self.max_n_classes) < self.n_classes[:, None]] = nodes.value
+        self.children_left, self.children_right = map(self._renumbered, children)
+        self.feature = self._renumbered(
+            np.where(nodes.is_leaf, np.intp(UNDEFINED), branches.feature)
+        )
+        self.threshold = self._renumbered(np.where(nodes.is_leaf, UNDEFINED, branches.threshold))
+        self.missing_go_to_left = self._renumbered(branches.missing_left.astype(np.uint8))
+        self.n_node_samples = self._renumbered(nodes.count)
+        self.weighted_n_node_samples = self._renumbered(nodes.weight)
+        self.value = self._renumbered(value)
+        with np.errstate(over="ignore"):
+            self.impurity = self._renumbered(np.ldexp(nodes.impurity, nodes.impurity_exponent))
+
+    def apply(self, X: Any) -> NDArray[np.intp]:
+        """Each row's leaf."""
+        X = X.toarray() if sparse.issparse(X) else np.asarray(X)
+        if X.shape[1:] != (self.n_features,):
+            raise ValueError(f"X must have {self.n_features} columns; got shape {X.shape}.")
+        leaves: NDArray[np.int32] = find_leaves(HOST, X, self.nodes.tree.routes())[0]
+        return np.take(self.leaf_nodes, leaves)
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        values = self.value[self.apply(X)]
+        return values[:, 0] if self.n_outputs == 1 else values
+
+    def decision_path(self, X: Any) -> Any:
+        return self.paths_to(self.apply(X))
+
+    def paths_to(self, ends: NDArray[np.intp]) -> Any:
+        """A sparse matrix [rows, nodes] that marks the nodes from the root to each of ``ends``."""
+        parent = self._renumbered(self._numbers[self.nodes.parent])
+        bounds = np.cumulative_sum(self.compute_node_depths()[ends], include_initial=True)
+        columns, at = np.zeros(bounds[-1], np.intp), bounds[1:] - 1
+        while len(ends):
+            columns[at] = ends
+            ends, at = parent[ends[ends > 0]], at[ends > 0] - 1
+        shape = len(bounds) - 1, self.node_count
+        return sparse.csr_matrix((np.ones_like(columns), columns, bounds), shape)
+
+    def compute_node_depths(self) -> NDArray[np.int64]:
+        """The root's is 1."""
+        depths = np.ones(self.node_count, np.int64)
+        for depth, (_, left, right) in enumerate(self.nodes.levels, 2):
+            depths[left] = depths[right] = depth
+        return self._renumbered(depths)
+
+    def compute_feature_importances(self, normalize: bool = True) -> NDArray[np.float64]:
+        removed = self.nodes.risk_removed_by_feature(self.n_features)
+        if normalize:
+            return removed / (float(removed.sum()) or 1.0)
+        return np.ldexp(removed, self.nodes.impurity_exponent)
+
+    def partial_dependence(self, point: NDArray[Any], features: NDArray[Any]) -> float:
+        """The mean first value when ``features`` are ``point`` and the others go as in training."""
+        nodes, branches = self.nodes, self.nodes.branches
+        values, is_given = np.zeros(self.n_features), np.zeros(self.n_features, np.bool_)
+        values[features], is_given[features] = point, True
+        rule = branches.threshold, branches.missing_left.astype(np.int64)
+        sides = HOST.evaluate(value_side, values[branches.feature], *rule)
+        chance = np.ones(self.node_count)
+        for splits, *children in nodes.levels:
+            for side, child in enumerate(children):
+                share = nodes.weight[child] / nodes.weight[splits]
+                share = np.where(is_given[branches.feature[splits]], sides[splits] == side, share)
+                chance[child] = chance[splits] * share
+        return float((chance * nodes.value[:, 0])[nodes.is_leaf].sum())
+
+    def _renumbered(self, by_level: NDArray[Any]) -> NDArray[Any]:
+        depth_first = np.empty_like(by_level)
+        depth_first[self._numbers] = by_level
+        depth_first.flags.writeable = False  # a change would not reach the predictions
+        return depth_first

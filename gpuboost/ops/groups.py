@@ -1,0 +1,42 @@
+"""Reductions over rows that belong to numbered groups. No order of rows changes their results."""
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.layout import Array, key_limits
+from gpuboost.formulas.elementary import sort_key, value_of_key
+
+LEAST_INT = -(2**63) + 1
+
+
+class Groups:
+    def __init__(self, backend: Backend, owner: Array, n_groups: int) -> None:
+        self.backend, self.owner, self.n_groups = backend, owner, n_groups
+
+    def sum(self, integers: Array) -> Array:
+        totals = self.backend.xp.zeros(self.n_groups, dtype=self.backend.xp.int64)
+        self.backend.scatter_add(totals, self.owner, integers)
+        return totals
+
+    def count(self) -> Array:
+        return self.sum(self.backend.xp.ones_like(self.owner))
+
+    def max(self, integers: Array, default: int = LEAST_INT) -> Array:
+        """Each group's greatest, and no less than ``default``."""
+        greatest = self.backend.xp.full(self.n_groups, default, dtype=self.backend.xp.int64)
+        self.backend.scatter_max(greatest, self.owner, integers)
+        return greatest
+
+    def min(self, integers: Array, default: int = -LEAST_INT) -> Array:
+        return -self.max(-integers, -default)
+
+    def range(self, floats: Array) -> tuple[Array, Array]:
+        """Each group's least and greatest; infinity and its negative for an empty one."""
+        backend, (infinity, largest) = self.backend, key_limits(8)
+        bits = backend.bitcast(floats, backend.xp.int64)
+        keys = backend.evaluate(sort_key, bits, infinity, largest)
+        least, greatest = self.min(keys, infinity), self.max(keys, -infinity)
+        return backend.evaluate(value_of_key, least), backend.evaluate(value_of_key, greatest)
+
+
+def running_sum(backend: Backend, integers: Array) -> Array:
+    """The sums before each position and the end. They may wrap; their differences are right."""
+    return backend.xp.cumulative_sum(integers, include_initial=True)

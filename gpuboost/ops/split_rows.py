@@ -1,0 +1,250 @@
+"""Finds each node's best split by sorting its rows, so that a feature may have any number of codes.
+
+The candidates and the ties are those of ``split_histograms``. A *pair* is a node and one feature
+that it has drawn, and an *entry* is a pair and one of the node's rows.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+from gpuboost.backends import layout
+from gpuboost.backends.base import Backend
+from gpuboost.backends.layout import Array, Growth, Ranks, Rule, Targets, Work
+from gpuboost.formulas import criteria
+from gpuboost.formulas.criteria import Criterion
+from gpuboost.formulas.hashing import feature_priority
+from gpuboost.formulas.splitting import MISSING_CODE, NO_GAIN, left_is_heavier, midpoint
+from gpuboost.ops.dispatch import operation
+from gpuboost.ops.groups import Groups, running_sum
+from gpuboost.ops.members import Members, members_of
+from gpuboost.ops.node_rows import NodeRows, quantise_rows
+
+# Bounds the temporary arrays.
+ENTRIES_AT_ONCE = 2**20
+CODE_RANGE = 2**32
+
+
+class Candidates(NamedTuple):
+    """Spans of the sorted entries. A pair has ``begin`` to ``end``; ``low`` to ``high`` go left."""
+
+    begin: Array
+    low: Array
+    high: Array
+    end: Array
+    left_weight: Array
+    weight: Array
+    l2: Array
+
+
+# From the rows, which of them each sorted entry is, and the candidates, to their gains.
+Scorer = Callable[[Backend, NodeRows, Array, Candidates], Array]
+
+
+class _Best(NamedTuple):
+    """Each pair's best split. A random split's code is 1 at its threshold, or 2 for missing."""
+
+    gain: Array
+    code: Array
+    missing_left: Array
+    drawn_threshold: Array  # as bits
+    feature: Array
+
+
+@operation
+def split_rows(
+    backend: Backend,
+    ranks: Ranks,
+    targets: Targets,
+    growth: Growth,
+    work: Work,
+    rule: Rule,
+    criterion: Criterion,
+) -> None:
+    """Overwrite the fields from GAIN on of the nodes in ``work``.
+
+    A node chooses among ``rule.n_drawn`` of its tree's features, and draws on while none of them
+    can split it. Rows of weight 0 count for nothing, but the cut sends them as the threshold would.
+    """
+    scorer = partial(_fold_channels, criterion, targets)
+    search_rows(backend, ranks, targets, growth, work, rule, scorer, criterion.degree)
+
+
+def search_rows(
+    backend: Backend,
+    ranks: Ranks,
+    targets: Targets,
+    growth: Growth,
+    work: Work,
+    rule: Rule,
+    scorer: Scorer,
+    degree: int,
+) -> None:
+    """``split_rows`` for any way of scoring candidates."""
+    xp = backend.xp
+    span = slice(work.first_node, work.first_node + work.n_nodes)
+    nodes = growth.nodes[span, :]
+    members = members_of(backend, growth, nodes, ranks.by_feature.shape[1])
+    used = targets.weights[members.tree, members.row] > 0.0
+    groups = Groups(backend, members.owner[used], work.n_nodes)
+    rows = quantise_rows(backend, targets, groups, members.tree[used], members.row[used])
+    limits = xp.take(growth.limits, nodes[:, layout.TREE], axis=0)
+
+    search = _Search(backend, ranks, rule, scorer, rows, nodes, limits)
+    best = search.best_of_drawn(rows.impure & (rows.count >= rule.min_split))
+    units = rows.weight_scale, rows.value_scale, xp.asarray(degree), limits[:, layout.MIN_GAIN]
+    gain = backend.evaluate(criteria.tree_gain, best.gain, *units)
+    cut, threshold = _place_threshold(backend, ranks, rule, best, members, used)
+    fields = best.feature, cut, best.missing_left, backend.bitcast(threshold, xp.int64)
+    fields_if_split = (xp.where(gain == NO_GAIN, 0, field) for field in fields)
+    growth.nodes[span, layout.GAIN :] = xp.stack([gain, *fields_if_split], axis=1)
+
+
+class _Search(NamedTuple):
+    backend: Backend
+    ranks: Ranks
+    rule: Rule
+    scorer: Scorer
+    rows: NodeRows
+    nodes: Array
+    limits: Array
+
+    def best_of_drawn(self, searching: Array) -> _Best:
+        """Takes each node's features in order of priority, a few turns at a time."""
+        backend, xp, rule = self.backend, self.backend.xp, self.rule
+        n_nodes, n_features = self.nodes.shape[0], rule.features.shape[1]
+        keys = self.nodes[:, layout.KEY][:, None]
+        priorities = backend.evaluate(feature_priority, keys, xp.arange(n_features))
+        order, every_node = xp.argsort(priorities, axis=1), xp.arange(n_nodes)
+        best = _Best(xp.full(n_nodes, NO_GAIN), *[xp.zeros(n_nodes, dtype=xp.int64)] * 4)
+        turn = 0
+        while turn < n_features:
+            drawing_on = turn >= rule.n_drawn
+            searching = searching & (best.gain == NO_GAIN) if drawing_on else searching
+            (chosen,) = xp.nonzero(searching[self.rows.owner])
+            if not chosen.shape[0]:
+                break
+            stop = turn + max(1, ENTRIES_AT_ONCE // max(n_nodes, chosen.shape[0]))
+            places = order[:, turn : min(stop, n_features if drawing_on else rule.n_drawn)]
+            features = rule.features[self.nodes[:, layout.TREE][:, None], places]
+            found = self._best_of_pairs(chosen, features, priorities[every_node[:, None], places])
+            merits = xp.astype(found.gain != NO_GAIN, xp.int8) if drawing_on else found.gain
+            winner = xp.argmax(merits, axis=1)
+            better = found.gain[every_node, winner] > best.gain
+            both = zip(found, best, strict=True)
+            best = _Best(*(xp.where(better, new[every_node, winner], old) for new, old in both))
+            turn += places.shape[1]
+        return best
+
+    def _best_of_pairs(self, chosen: Array, features: Array, priorities: Array) -> _Best:
+        """For the ``chosen`` rows, and ``features`` [nodes, turns]."""
+        backend, xp, rows = self.backend, self.backend.xp, self.rows
+        n_pairs, n_turns = features.size, features.shape[1]
+        feature = xp.reshape(features, (-1,))
+        pair = xp.reshape(rows.owner[chosen][:, None] * n_turns + xp.arange(n_turns), (-1,))
+        source = chosen[xp.arange(pair.shape[0]) // n_turns]
+        code = xp.astype(self.ranks.by_feature[feature[pair], rows.row[source]], xp.int64)
+        drawn = xp.zeros(n_pairs, dtype=xp.float64)
+        if self.rule.random:
+            pairs = Groups(backend, pair, n_pairs)
+            code, drawn = self._cut_at_random(pairs, code, feature, xp.reshape(priorities, (-1,)))
+
+        keys = pair * CODE_RANGE + code
+        order = xp.argsort(keys, stable=False)
+        gain, code, missing_left = self._scan(keys[order], source[order], n_pairs, n_turns)
+        found = gain, code, missing_left, backend.bitcast(drawn, xp.int64), feature
+        return _Best(*(xp.reshape(each, features.shape) for each in found))
+
+    def _cut_at_random(
+        self, pairs: Groups, code: Array, feature: Array, priority: Array
+    ) -> tuple[Array, Array]:
+        """Draw each pair's threshold. Returns codes 1 and 2 for its sides, and the thresholds."""
+        xp, ranks, start = self.backend.xp, self.ranks, self.ranks.offsets[feature]
+        is_missing, last = code == MISSING_CODE, pairs.max(code, 0)
+        first = xp.minimum(pairs.min(xp.where(is_missing, CODE_RANGE, code)), last)
+        bounds = ranks.highest[start + first], ranks.lowest[start + last]
+        drawn = self.backend.evaluate(criteria.random_threshold, *bounds, priority)
+        beyond = ranks.lowest[start[pairs.owner] + code] > drawn[pairs.owner]
+        return xp.where(is_missing, code, 1 + xp.astype(beyond, xp.int64)), drawn
+
+    def _scan(self, keys: Array, source: Array, n_pairs: int, n_turns: int) -> tuple[Array, ...]:
+        """Each pair's best gain, code and side for missing values, from its sorted entries."""
+        backend, xp, rows = self.backend, self.backend.xp, self.rows
+        starts = xp.searchsorted(keys, xp.arange(n_pairs + 1) * CODE_RANGE)
+        presents = xp.searchsorted(keys, xp.arange(n_pairs) * CODE_RANGE + 1)
+        ends_run = xp.concat([keys[1:] != keys[:-1], xp.ones(1, dtype=xp.bool)])
+        (last,) = xp.nonzero(ends_run & (keys % CODE_RANGE != MISSING_CODE))
+        has_missing = presents > starts[:-1]
+        again = last[has_missing[keys[last] // CODE_RANGE]]
+        side = xp.concat([xp.zeros_like(last), xp.ones_like(again)])
+        last = xp.concat([last, again])
+
+        pair = keys[last] // CODE_RANGE
+        node, begin, end, high = pair // n_turns, starts[pair], starts[pair + 1], last + 1
+        low, before = xp.where(side == 1, begin, presents[pair]), self._weights_before(source)
+        weights = before[high] - before[low], before[end] - before[begin]
+        l2 = backend.evaluate(criteria.l2_steps, self.limits[:, layout.L2], rows.weight_scale)
+        gains = self.scorer(
+            backend, rows, source, Candidates(begin, low, high, end, *weights, l2[node])
+        )
+        min_weight = (self.limits[:, layout.MIN_WEIGHT] * rows.weight_scale)[node]
+        sizes = high - low, end - begin, self.rule.min_leaf, min_weight
+        gains = backend.evaluate(criteria.admit, gains, *weights, *sizes)
+
+        pairs = Groups(backend, pair, n_pairs)
+        gain = pairs.max(gains, NO_GAIN)
+        heavier = xp.astype(backend.evaluate(left_is_heavier, *weights), xp.int64)
+        choice = 2 * (keys[last] % CODE_RANGE) + xp.where(has_missing[pair], side, heavier)
+        choice = pairs.min(xp.where(gains == gain[pair], choice, 2 * CODE_RANGE), 2 * CODE_RANGE)
+        return gain, choice // 2, choice % 2
+
+    def _weights_before(self, source: Array) -> Array:
+        return running_sum(self.backend, self.rows.weight[source])
+
+
+def _fold_channels(
+    criterion: Criterion,
+    targets: Targets,
+    backend: Backend,
+    rows: NodeRows,
+    source: Array,
+    candidates: Candidates,
+) -> Array:
+    xp = backend.xp
+    begin, low, high, end, *weights_and_l2 = candidates
+    state, weight = [xp.asarray(start) for start in criterion.start], rows.weight[source]
+    channels = pairwise(backend.to_host(targets.channels).tolist())
+    for amounts, (first, stop) in zip(rows.amounts, channels, strict=True):
+        amount = amounts[source]
+        for channel in range(first, stop):
+            own = xp.where(amount == channel, weight, 0) if targets.labelled else amount
+            before = running_sum(backend, own)
+            sums = before[high] - before[low], before[end] - before[begin]
+            ends_output = xp.asarray(int(channel == stop - 1))
+            state = backend.evaluate(criterion.fold, *state, *sums, *weights_and_l2, ends_output)
+    return backend.evaluate(criterion.finish, *state, *weights_and_l2)
+
+
+def _place_threshold(
+    backend: Backend, ranks: Ranks, rule: Rule, best: _Best, members: Members, used: Array
+) -> tuple[Array, Array]:
+    """The cut and the threshold, which never falls inside a bin that holds rows of the node."""
+    xp = backend.xp
+    nodes, start = Groups(backend, members.owner, best.gain.shape[0]), ranks.offsets[best.feature]
+    code = xp.astype(ranks.by_feature[best.feature[members.owner], members.row], xp.int64)
+    lowest = ranks.lowest[start[members.owner] + code]
+    if rule.random:
+        middle = backend.bitcast(best.drawn_threshold, xp.float64)
+        later = (lowest > middle[members.owner]) & (best.code == 1)[members.owner]
+    else:
+        later = code > best.code[members.owner]
+    following = nodes.min(xp.where(used & later, code, CODE_RANGE), CODE_RANGE)
+    is_last = following == CODE_RANGE
+    if not rule.random:
+        above = ranks.lowest[start + xp.where(is_last, best.code, following)]
+        middle = backend.evaluate(midpoint, ranks.highest[start + best.code], above)
+    middle = xp.where(is_last, xp.inf, middle)
+    cut = nodes.max(xp.where(lowest <= middle[members.owner], code, 0), 0)
+    top = ranks.highest[start + cut]
+    return cut, xp.where(top > middle, top, middle)

@@ -1,0 +1,86 @@
+"""The two routes to a node's best split: through its histogram, or through its sorted rows."""
+
+from typing import Any, Protocol
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.layout import Array, Growth, Ranks, Rule, Statistics, Targets, Work
+from gpuboost.data.table import Table
+from gpuboost.formulas.criteria import Criterion
+from gpuboost.ops.histogram import histogram
+from gpuboost.ops.medians import absolute_error_gains
+from gpuboost.ops.split import split_histograms
+from gpuboost.ops.split_rows import search_rows, split_rows
+from gpuboost.tree.orders import TreeShape
+
+# Below about this many rows, building a node's histogram is no dearer than subtracting.
+ROWS_PER_SLOT = 128
+
+
+class Search(Protocol):
+    by_feature: Array
+    bytes_per_tree: int
+    never_syncs: bool
+
+    def new_histograms(self, batch_size: int) -> Array: ...
+
+    def evaluate(self, growth: Growth, data: Any, first_node: int, n_nodes: int) -> None:
+        """Find the splits of the roots if ``first_node`` is 0, and else of pairs of siblings."""
+
+
+class HistogramSearch:
+    never_syncs = True
+
+    def __init__(self, backend: Backend, table: Table, shape: TreeShape, n_statistics: int) -> None:
+        self.backend, self.table, self.by_feature = backend, table, table.codes.by_feature
+        self.n_drawn, self.n_statistics = shape.n_drawn, n_statistics
+        # A tree needs one slot, and one more for each node that it expands.
+        slots = max(128, table.n_rows // ROWS_PER_SLOT)
+        if shape.max_depth is not None:
+            slots = min(slots, 1 << min(shape.max_depth - 1, 32))
+        if shape.max_leaves is not None:
+            slots = min(slots, 2 * shape.max_leaves)
+        self.slot_bytes = 8 * table.n_bins * n_statistics
+        self.bytes_per_tree = slots * self.slot_bytes
+
+    def new_histograms(self, batch_size: int) -> Array:
+        n_bytes = min(batch_size * self.bytes_per_tree, self.backend.histogram_bytes)
+        shape = max(1, n_bytes // self.slot_bytes), self.table.n_bins, self.n_statistics
+        return self.backend.empty(shape, self.backend.xp.int64)
+
+    def evaluate(self, growth: Growth, data: Statistics, first_node: int, n_nodes: int) -> None:
+        # Each job so far has taken a slot: one for each root, and one for each two children.
+        self.n_roots: int = self.n_roots if first_node else n_nodes
+        free_slot, n_slots = (first_node + self.n_roots) // 2, growth.histograms.shape[0]
+        if first_node and free_slot + n_nodes // 2 <= n_slots:
+            return self._run(growth, data, Work(first_node, n_nodes // 2, True, free_slot))
+        # This overwrites the parents' histograms, so no later step subtracts either.
+        for done in range(0, n_nodes, n_slots):
+            self._run(growth, data, Work(first_node + done, min(n_slots, n_nodes - done), False, 0))
+
+    def _run(self, growth: Growth, statistics: Statistics, work: Work) -> None:
+        backend, table = self.backend, self.table
+        histogram(backend, table.codes, table.bins, statistics, growth, work)
+        split_histograms(backend, table.bins, statistics, growth, work, self.n_drawn)
+
+
+class RowSearch:
+    """A ``criterion`` of None is absolute error. ``rule`` may be replaced between batches."""
+
+    never_syncs = False
+
+    def __init__(
+        self, backend: Backend, ranks: Ranks, rule: Rule, criterion: Criterion | None
+    ) -> None:
+        self.backend, self.ranks, self.rule, self.criterion = backend, ranks, rule, criterion
+        self.by_feature = ranks.by_feature
+        self.bytes_per_tree = 100 * ranks.by_feature.shape[1]  # mostly a full tree's node table
+
+    def new_histograms(self, batch_size: int) -> Array:
+        return self.backend.empty((0, 0, 0), self.backend.xp.int64)
+
+    def evaluate(self, growth: Growth, data: Targets, first_node: int, n_nodes: int) -> None:
+        given = self.backend, self.ranks, data, growth, Work(first_node, n_nodes, False, 0)
+        if self.criterion is None:
+            search_rows(*given, self.rule, absolute_error_gains, degree=1)
+        else:
+            split_rows(*given, self.rule, self.criterion)
