@@ -60,9 +60,9 @@ class CpuBackend(HostBackend):
 
     def spare_bytes(self, size: int) -> Array:
         """Memory for use inside one operation. Keeping it spares the page faults of new memory."""
-        if len(self._spare) != size:
-            self._spare = np.empty(size, np.uint8)
-        return self._spare
+        if len(self._spare) < size:
+            self._spare = self.empty((size,), np.uint8)
+        return self._spare[:size]
 
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         if self.n_threads == 1 or self.kernels is None:

@@ -6,6 +6,7 @@ from gpuboost.backends.cpu.encode import column_keys, encode
 from gpuboost.backends.cpu.histogram import _histogram, histogram
 from gpuboost.backends.cpu.partition import assign_leaves, partition
 from gpuboost.backends.cpu.split import split_histograms
+from gpuboost.backends.cpu.split_rows import _split_rows, split_rows
 from gpuboost.backends.cpu.team import Team
 from gpuboost.backends.cpu.traverse import find_leaves, traverse
 
@@ -20,6 +21,7 @@ __all__ = [
     "map_rows",
     "partition",
     "split_histograms",
+    "split_rows",
     "sum_by_leaf",
     "traverse",
 ]
@@ -27,4 +29,4 @@ __all__ = [
 
 def are_cached() -> bool:
     """Whether a fit has compiled the kernels before, so that little or nothing is left to do."""
-    return is_cached(_histogram)
+    return is_cached(_histogram) or is_cached(_split_rows)
