@@ -78,6 +78,10 @@ class Backend(ABC):
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         return self.xp.empty(shape, dtype=dtype)
 
+    def transposed(self, matrix: Array) -> Array:
+        """A view, or a copy if kernels read its rows."""
+        return matrix.T
+
     def to_float64(self, array: Array) -> Array:
         return self.xp.astype(array, self.xp.float64, copy=False)
 

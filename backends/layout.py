@@ -73,6 +73,8 @@ class Ranks(NamedTuple):
     offsets: Array  # int64[F + 1]: where each feature's codes start in the next two
     lowest: Array  # float64[codes]: the training values behind each code; NaN at code 0
     highest: Array  # float64[codes]
+    by_row: Array  # the transpose of by_feature, in the order that the backend prefers
+    X: Array | None  # the table itself, if each code stands for one value
 
 
 class Targets(NamedTuple):

@@ -1,11 +1,11 @@
 """The CPU backend, and when a job is worth loading the kernels for."""
 
-import copy
 import importlib
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from copy import copy as copy_of
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
@@ -64,6 +64,14 @@ class CpuBackend(HostBackend):
             self._spare = self.empty((size,), np.uint8)
         return self._spare[:size]
 
+    def transposed(self, matrix: Array) -> Array:
+        if self.kernels is None:
+            return matrix.T
+        copy, step = self.empty(matrix.shape[::-1], matrix.dtype), 2048  # a block stays in cache
+        for first in range(0, len(copy), step):
+            copy[first : first + step] = matrix[:, first : first + step].T
+        return copy
+
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         if self.n_threads == 1 or self.kernels is None:
             return super().each(function, items)
@@ -81,7 +89,7 @@ class CpuBackend(HostBackend):
         waiting = deque(enumerate(items))
 
         def work(number: int) -> None:
-            worker = copy.copy(self)
+            worker = copy_of(self)
             worker.n_threads = (self.n_threads + number) // n_workers
             worker._spare = np.empty(0, np.uint8)
             try:

@@ -24,6 +24,16 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic
 
 
+@intrinsic
+def keep_loops_plain(typing: Any) -> Any:
+    """Stops LLVM unrolling the caller's loops. On a few rows, each remainder is a missed branch."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.function.attributes.add("optsize")
+
+    return numba.types.none(), generate
+
+
 def _source_digest() -> str:
     folders = Path(__file__).parent, Path(formulas.__file__).parent
     paths = [Path(layout.__file__), *(p for f in folders for p in sorted(f.glob("*.py")))]

@@ -1,67 +1,86 @@
-"""A criterion's formulas as vector loops over a block of candidates.
-
-A candidate's sums count the missing rows on the left; ``moved`` is what to take off for the right.
-"""
+"""A criterion's formulas as one vector loop over a block of candidates."""
 
 from functools import cache
 from typing import Any
 
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from gpuboost.backends.cpu.compiling import intrinsic
+from gpuboost.backends.cpu.memory import INT64
 from gpuboost.backends.cpu.spans import Program, program
+from gpuboost.backends.cpu.translate import Emitter
 from gpuboost.formulas.criteria import Criterion, admit
-from gpuboost.formulas.kinds import Floats, Ints, Namespace
-from gpuboost.formulas.trace import Kind
+from gpuboost.formulas.trace import Kind, trace
 
 WIDTH = 4
-_CHANNEL: tuple[Kind, ...] = ("int",) * 3  # left, moved, total
-_WEIGHTS: tuple[Kind, ...] = (*_CHANNEL, "float")  # and l2
-_SIZES: tuple[Kind, ...] = (*_CHANNEL, "int", "float")  # of the counts; min_leaf, min_weight
+BLOCK = 256
+LINE = BLOCK + 8  # the words from one channel's candidates to the next's
 
 
 @cache
-def single_channel(criterion: Criterion) -> tuple[Program]:
-    """From a channel, the weights and the sizes to the gain."""
-
-    def gains(xp: Namespace, left: Ints, moved: Ints, total: Ints, *rest: Any) -> tuple[Ints, Ints]:
-        state = [xp.where(total == total, start, start) for start in criterion.start]
-        ends_output = xp.where(total == total, 1, 1)
-        state = criterion.fold(xp, *state, left - moved, total, *_weights(*rest[:4]), ends_output)
-        return _finish(xp, criterion, state, *rest)
-
-    return (program(gains, _CHANNEL + _WEIGHTS + _SIZES, "max", WIDTH),)
-
-
-@cache
-def many_channels(criterion: Criterion) -> tuple[Program, Program, tuple[int, ...]]:
-    """The fold, the finish, and a place for each word of their state, which starts as zeros."""
-    n_words = len(criterion.start)
-    is_float = [isinstance(start, float) for start in criterion.start]
-
-    def read(xp: Namespace, words: tuple[Ints, ...]) -> list[Any]:
-        return [xp.from_bits(w) if flag else w for w, flag in zip(words, is_float, strict=False)]
-
-    def fold(xp: Namespace, *inputs: Any) -> tuple[Ints, ...]:
-        left, moved, total, *weights, ends_output = inputs[n_words:]
-        sums = left - moved, total, *_weights(*weights)
-        state = criterion.fold(xp, *read(xp, inputs), *sums, ends_output)
-        return tuple(xp.bits_of(v) if flag else v for v, flag in zip(state, is_float, strict=True))
-
-    def finish(xp: Namespace, *inputs: Any) -> tuple[Ints, Ints]:
-        return _finish(xp, criterion, read(xp, inputs), *inputs[n_words:])
-
-    state: tuple[Kind, ...] = ("int",) * n_words
+def programs_of(criterion: Criterion) -> tuple[Program, Program]:
+    state: list[Kind] = [
+        "float" if isinstance(start, float) else "int" for start in criterion.start
+    ]
     return (
-        program(fold, (*state, *_CHANNEL, *_WEIGHTS, "int"), "max", WIDTH),
-        program(finish, state + _WEIGHTS + _SIZES, "max", WIDTH),
-        tuple(range(n_words)),
+        program(criterion.fold, (*state, "int", "int", "int", "int", "float", "int")),
+        program(criterion.finish, (*state, "int", "int", "float")),
     )
 
 
-def _weights(left: Ints, moved: Ints, total: Ints, l2: Floats) -> tuple[Ints, Ints, Floats]:
-    return left - moved, total, l2
+@intrinsic
+def score(
+    typing: Any, programs: Any, channels: Any, weights: Any, sizes: Any, gains: Any, size: Any
+) -> Any:
+    """Store the admitted gains of ``size`` candidates, a multiple of WIDTH, and return the best.
 
+    Each of three tuples starts with a pointer to the candidates' left sums, what to take off those,
+    and their total. ``channels`` has pointers for the last two, then one to the flags that end an
+    output, and their number. ``weights`` ends with l2, and ``sizes`` with the two least sizes.
+    """
+    fold, finish = (each.traced for each in programs)
 
-def _finish(xp: Namespace, criterion: Criterion, state: Any, *rest: Any) -> tuple[Ints, Ints]:
-    """The gain twice: to store, and to reduce."""
-    weights, (left, moved, *sizes) = _weights(*rest[:4]), rest[4:]
-    gain = admit(xp, criterion.finish(xp, *state, *weights), *weights[:2], left - moved, *sizes)
-    return gain, gain
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        emitter, vector = Emitter(builder, WIDTH), ir.VectorType(INT64, WIDTH)
+        (lefts, *by_channel, n_channels), weights, sizes = (
+            cgutils.unpack_tuple(builder, given) for given in values[1:4]
+        )
+
+        def lanes(line: Any, at: Any) -> Any:
+            return builder.bitcast(builder.gep(line, [at]), vector.as_pointer())
+
+        def left_sums(at: Any, line: Any, moved: Any, *rest: Any) -> list[Any]:
+            left = builder.sub(builder.load(lanes(line, at), align=8), emitter.spread(moved))
+            return [left, *map(emitter.spread, rest)]
+
+        zeros = [emitter.constant(0.0 if kind == "float" else 0) for kind in fold.result_kinds]
+        state = [cgutils.alloca_once(builder, zero.type) for zero in zeros]
+        best = cgutils.alloca_once_value(builder, emitter.constant(-1))
+        with cgutils.for_range_slice(builder, INT64(0), values[5], INT64(WIDTH)) as (at, _):
+            own_weights = left_sums(at, *weights)
+            for word, zero in zip(state, zeros, strict=True):
+                builder.store(zero, word)
+            with cgutils.for_range(builder, n_channels) as channel:
+                line = builder.gep(lefts, [builder.mul(channel.index, INT64(LINE))])
+                given = (builder.load(builder.gep(each, [channel.index])) for each in by_channel)
+                left, total, ends = left_sums(at, line, *given)
+                inputs = [*map(builder.load, state), left, total, *own_weights, ends]
+                for word, value in zip(state, emitter.results(fold, inputs), strict=True):
+                    builder.store(value, word)
+            inputs = emitter.results(finish, [*map(builder.load, state), *own_weights])
+            inputs += own_weights[:2] + left_sums(at, *sizes)
+            (gain,), so_far = emitter.results(trace(admit), inputs), builder.load(best)
+            builder.store(gain, lanes(values[4], at), align=8)
+            builder.store(
+                builder.select(builder.icmp_signed(">", gain, so_far), gain, so_far), best
+            )
+        greatest, *others = emitter.lanes(builder.load(best))
+        for other in others:
+            greatest = builder.select(builder.icmp_signed(">", other, greatest), other, greatest)
+        return greatest
+
+    return types.int64(
+        programs, *map(types.unliteral, (channels, weights, sizes)), gains, types.int64
+    ), generate

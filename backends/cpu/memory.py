@@ -54,33 +54,19 @@ def recast(typing: Any, items: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        emit_prefetch(builder, builder.inttoptr(values[0], INT64.as_pointer()))
+
+    return types.none(types.int64), generate
+
+
+@intrinsic
 def address_of(typing: Any, items: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.ptrtoint(_first_item(context, builder, items, values[0]), INT64)
 
     return types.int64(items), generate
-
-
-@intrinsic
-def pointer_at(typing: Any, address: Any, dtype: Any) -> Any:
-    result = types.CPointer(dtype.instance_type)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(result))
-
-    return result(types.int64, dtype), generate
-
-
-@intrinsic
-def spaced(typing: Any, start: Any, stride: Any, places: Any) -> Any:
-    """A tuple of pointers, ``stride`` items apart and as long as the tuple ``places``."""
-    result = types.UniTuple(start, len(places))
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        offsets = [builder.mul(values[1], INT64(at)) for at in range(len(places))]
-        return context.make_tuple(builder, result, [builder.gep(values[0], [at]) for at in offsets])
-
-    return result(start, types.int64, places), generate
 
 
 @intrinsic

@@ -7,32 +7,48 @@ import numpy as np
 from gpuboost.backends import layout
 from gpuboost.backends.cpu import desk as on
 from gpuboost.backends.cpu.backend import CpuBackend
-from gpuboost.backends.cpu.compiling import kernel, routine
-from gpuboost.backends.cpu.criteria import many_channels, single_channel
-from gpuboost.backends.cpu.desk import lay_out_rows, part, short_part
-from gpuboost.backends.cpu.members import Pointer, node_at, rows_at, size_of
-from gpuboost.backends.cpu.memory import address_of, atomic_add, pointer, recast
-from gpuboost.backends.cpu.row_scan import BINS, DIGITS, best_split, gather_codes
-from gpuboost.backends.cpu.sorting import FEW_KEYS, PLACE_BITS, PLACE_MASK, count_below, sort_keys
-from gpuboost.backends.cpu.split import feature_priority, midpoint
-from gpuboost.backends.cpu.team import N_THREADS, SCRATCH_WORDS, share
+from gpuboost.backends.cpu.compiling import keep_loops_plain, kernel, routine
+from gpuboost.backends.cpu.criteria import programs_of
+from gpuboost.backends.cpu.desk import floats, longs, shorts
+from gpuboost.backends.cpu.draws import cut_at_random, order_features
+from gpuboost.backends.cpu.entries import order_entries
+from gpuboost.backends.cpu.members import Pointer, size_of
+from gpuboost.backends.cpu.memory import address_of, atomic_add, pointer, prefetch, recast
+from gpuboost.backends.cpu.node_rows import fetch_ahead, gather_codes, lay_out_rows, rows_of
+from gpuboost.backends.cpu.row_scan import scan_entries
+from gpuboost.backends.cpu.sorting import PLACE_BITS, PLACE_MASK
+from gpuboost.backends.cpu.split import midpoint
+from gpuboost.backends.cpu.team import N_THREADS, share
 from gpuboost.backends.cpu.translate import inline
-from gpuboost.backends.layout import BEGIN, END, TREE, Array, Growth, Ranks, Rule, Targets, Work
+from gpuboost.backends.layout import (
+    BEGIN,
+    CUT,
+    END,
+    FEATURE,
+    GAIN,
+    N_FIELDS,
+    THRESHOLD,
+    TREE,
+    Array,
+    Growth,
+    Ranks,
+    Rule,
+    Targets,
+    Work,
+)
 from gpuboost.formulas import criteria
 from gpuboost.formulas.criteria import Criterion
 from gpuboost.formulas.fixed_point import wide_bits
-from gpuboost.formulas.hashing import KEY_RANGE
 from gpuboost.formulas.splitting import NO_GAIN
 
-# A gain, the feature's priority and place, the code, the side for missing values; a drawn threshold.
-Best = tuple[int, int, int, int, int, float]
-NO_SPLIT: Any = (*np.array([NO_GAIN, -1, 0, 0, 0]), 0.0)  # Numba would specialise on plain ints
-# A task: its nodes, which part of the features it has, how many parts have ended, and its Best.
-FIRST, STOP, PART, N_PARTS, N_ENDED, BEST = range(6)
+# A task has its nodes, which part of the features it takes, and how many parts have ended;
+FIRST, STOP, PART, N_PARTS, N_ENDED = range(5)
+# then the best split so far.
+BEST_GAIN, PRIORITY, COLUMN, CODE, MISSING_LEFT = range(5, 10)
 TASK_WORDS = 16
 TASKS_PER_THREAD = 32
 
-random_threshold, tree_gain = inline(criteria.random_threshold), inline(criteria.tree_gain)
+tree_gain = inline(criteria.tree_gain)
 
 
 def split_rows(
@@ -44,52 +60,58 @@ def split_rows(
     rule: Rule,
     criterion: Criterion,
 ) -> None:
-    team, (_, n_outputs, n_rows), n_channels = (
-        backend.team,
-        targets.values.shape,
-        int(targets.channels[-1]),
-    )
-    is_single = n_channels == 1 and not targets.labelled
-    programs = single_channel(criterion) if is_single else many_channels(criterion)
-    sizes = on.part_sizes(n_rows, rule.features.shape[1], n_outputs, n_channels)
-    desks = backend.spare_bytes(8 * team.n_threads * (on.HEAD_WORDS + sum(sizes))).view(np.int64)
-    head = (
-        n_outputs,
-        n_channels,
-        +targets.labelled,
-        +targets.centred,
-        rule.min_leaf,
-        wide_bits(n_rows),
-    )
-    rows = growth.rows, targets.weights, targets.values, growth.limits
-    search = rule.features, rule.n_drawn, rule.random, rule.min_split, criterion.degree
-    job = programs, team.scratch, growth.nodes, rows, tuple(ranks), search
+    team, X, n_channels = backend.team, ranks.X, int(targets.channels[-1])
+    (n_lines, n_outputs, n_rows), n_columns = targets.values.shape, rule.features.shape[1]
+    # In the order of the desk's head.
+    numbers = [n_rows, len(ranks.by_feature), n_columns, n_outputs, n_channels]
+    numbers += [ranks.by_feature.itemsize, targets.labelled, targets.centred, n_lines > 1]
+    numbers += [wide_bits(n_rows), criterion.degree, *rule[1:]]
+    numbers += [0, 0, 0, 0] if X is None else [X.ctypes.data, *X.strides, X.itemsize]
+    arrays = ranks.by_feature, ranks.by_row, *ranks[1:4], *targets[:3]
+    arrays += growth.nodes, growth.rows, growth.limits, rule.features
+    if not all(array.flags.c_contiguous for array in arrays):
+        raise TypeError("The arrays of the sorted route must be contiguous.")
+
+    sizes = on.part_sizes(n_rows, n_columns, n_outputs, n_channels)
+    memory = backend.spare_bytes(8 * team.n_threads * (on.HEAD_WORDS + int(sizes.sum())))
     tasks = np.zeros((TASKS_PER_THREAD * team.n_threads, TASK_WORDS), np.int64)
-    span = work.first_node, work.first_node + work.n_nodes
-    _split_rows(team.summon(), desks, (head, targets.channels, sizes), span, tasks, job)
+    head = np.array([*numbers, *(array.ctypes.data for array in arrays)])
+    span, programs = (work.first_node, work.first_node + work.n_nodes), programs_of(criterion)
+    _split_rows(
+        team.summon(), programs, memory.view(np.int64), head, sizes, growth.nodes, span, tasks
+    )
 
 
 @kernel
 def _split_rows(
-    board: Array, desks: Array, plan: Any, span: tuple[int, int], tasks: Array, job: Any
+    board: Array,
+    programs: Any,
+    desks: Array,
+    head: Array,
+    sizes: Array,
+    nodes: Array,
+    span: tuple[int, int],
+    tasks: Array,
 ) -> None:
-    (head, channels, sizes), n_threads = plan, board[N_THREADS]
-    desk_words = len(desks) // n_threads
-    for thread in range(n_threads):
+    keep_loops_plain()
+    desk_words = len(desks) // board[N_THREADS]
+    for thread in range(board[N_THREADS]):
         desk, used = pointer(desks, thread * desk_words), on.HEAD_WORDS
         for at in range(len(head)):
             desk[at] = head[at]
-        desk[on.CHANNELS] = address_of(channels)
         for at in range(len(sizes)):
-            desk[on.TOTALS + at], used = address_of(pointer(desk, used)), used + sizes[at]
-    n_tasks = _plan_tasks(job[2], span, n_threads, job[5][1], tasks)
-    share(board, n_tasks, _run_task, (desks, desk_words, tasks, job))
+            desk[on.FIRST_PART + at], used = address_of(pointer(desk, used)), used + sizes[at]
+        for at in range(1 + desk[on.N_CHANNELS]):
+            longs(desk, on.NOTHING)[at] = 0
+    n_tasks = _plan_tasks(nodes, span, board[N_THREADS], head[on.N_DRAWN], pointer(tasks, 0))
+    share(board, n_tasks, _run_task, (programs, pointer(desks, 0), desk_words, pointer(tasks, 0)))
 
 
 @routine
 def _plan_tasks(
-    nodes: Array, span: tuple[int, int], n_threads: int, n_drawn: int, tasks: Array
+    nodes: Array, span: tuple[int, int], n_threads: int, n_drawn: int, tasks: Pointer
 ) -> int:
+    keep_loops_plain()
     total = 0
     for number in range(*span):
         total += size_of(nodes, number)
@@ -98,199 +120,144 @@ def _plan_tasks(
         size = size_of(nodes, number)
         n_parts = min(n_drawn, n_threads, 1 + size // (2 * quota)) if size > 2 * quota else 1
         if n_parts > 1 and first < number:
-            tasks[n_tasks, FIRST], tasks[n_tasks, STOP], tasks[n_tasks, N_PARTS] = first, number, 1
+            task = pointer(tasks, n_tasks * TASK_WORDS)
+            task[FIRST], task[STOP], task[N_PARTS] = first, number, 1
             first, n_tasks = number, n_tasks + 1
         n_rows += size
         if n_rows >= quota or number == span[1] - 1:
-            for own in range(n_parts):
-                task = pointer(tasks, (n_tasks + own) * TASK_WORDS)
-                task[FIRST], task[STOP], task[PART], task[N_PARTS] = first, number + 1, own, n_parts
+            for part in range(n_parts):
+                task = pointer(tasks, (n_tasks + part) * TASK_WORDS)
+                task[FIRST], task[STOP], task[PART], task[N_PARTS] = (
+                    first,
+                    number + 1,
+                    part,
+                    n_parts,
+                )
             first, n_rows, n_tasks = number + 1, 0, n_tasks + n_parts
     return n_tasks
 
 
 @routine
 def _run_task(
-    index: int, thread: int, desks: Array, desk_words: int, tasks: Array, job: Any
+    index: int, thread: int, programs: Any, desks: Pointer, desk_words: int, tasks: Pointer
 ) -> None:
-    programs, all_scratch, nodes, (rows, weights, values, limits), ranks, search = job
-    features, n_drawn, is_random, min_split, degree = search
     task, desk = pointer(tasks, index * TASK_WORDS), pointer(desks, thread * desk_words)
-    scratch, n_rows = pointer(all_scratch, thread * SCRATCH_WORDS), weights.shape[1]
-    table = (
-        pointer(ranks[0], 0),
-        n_rows,
-        pointer(ranks[1], 0),
-        pointer(ranks[2], 0),
-        pointer(ranks[3], 0),
-    )
-    turns = task[PART] * n_drawn // task[N_PARTS], (task[PART] + 1) * n_drawn // task[N_PARTS]
+    n_drawn, nodes = desk[on.N_DRAWN], longs(desk, on.NODES)
+    first, stop = task[PART] * n_drawn // task[N_PARTS], (task[PART] + 1) * n_drawn // task[N_PARTS]
     for number in range(task[FIRST], task[STOP]):
-        node = node_at(nodes, number)
-        tree, size = node[TREE], node[END] - node[BEGIN]
-        own_limits = pointer(limits, tree * layout.N_LIMITS)
-        own_values = pointer(values, tree * desk[on.N_OUTPUTS] * n_rows * (len(values) > 1)), n_rows
-        members = rows_at(rows, node, n_rows, node[BEGIN], size, short_part(desk, on.MEMBERS))
-        if (
-            size < min_split
-            or not lay_out_rows(
-                desk, members, size, pointer(weights, tree * n_rows), own_values, own_limits
-            )
-            or desk[on.SIZE] < min_split
-        ):
-            _store(node, NO_GAIN, 0, 0, 0, 0.0)
-            continue
-
-        columns = pointer(features, tree * features.shape[1]), features.shape[1]
-        draw, best = (node[layout.KEY], n_drawn, is_random), NO_SPLIT
-        best = _try_features(programs, desk, scratch, table, columns, draw, turns, best)
-        if task[N_PARTS] > 1:
-            is_last, best = _merge_parts(task, best)
-            if not is_last:
-                continue
-        if best[0] == NO_GAIN and n_drawn < columns[1]:
-            rest = n_drawn, columns[1]
-            best = _try_features(programs, desk, scratch, table, columns, draw, rest, best)
-
-        floats = recast(desk, np.float64)
-        units = floats[on.WEIGHT_SCALE], floats[on.VALUE_SCALE], degree
-        gain, feature = tree_gain(best[0], *units, own_limits[layout.MIN_GAIN]), columns[0][best[2]]
-        if gain == NO_GAIN:
-            _store(node, NO_GAIN, 0, 0, 0, 0.0)
-            continue
-        if size > desk[on.SIZE]:  # the desk's members may have overwritten them
-            spare = recast(part(desk, on.KEYS), np.int32)
-            members = rows_at(rows, node, n_rows, node[BEGIN], size, spare)
-        cut, threshold = _place_threshold(desk, table, feature, best, is_random, members, size)
-        _store(node, gain, feature, cut, best[4], threshold)
-
-
-@routine
-def _store(
-    node: Pointer, gain: int, feature: int, cut: int, missing_left: int, threshold: float
-) -> None:
-    node[layout.GAIN], node[layout.FEATURE], node[layout.CUT] = gain, feature, cut
-    node[layout.MISSING_LEFT], recast(node, np.float64)[layout.THRESHOLD] = missing_left, threshold
-
-
-@routine
-def _merge_parts(task: Pointer, best: Best) -> tuple[bool, Best]:
-    """Post this part's result. The part that ends last gets the best of them all."""
-    first, own = pointer(task, -task[PART] * TASK_WORDS), pointer(task, BEST)
-    own[0], own[1], own[2], own[3], own[4], recast(own, np.float64)[5] = best
-    if atomic_add(first, N_ENDED, 1) < task[N_PARTS] - 1:
-        return False, best
-    for other in range(task[N_PARTS]):
-        own = pointer(first, other * TASK_WORDS + BEST)
-        if own[0] > best[0] - (own[1] < best[1] and own[0] != NO_GAIN):
-            best = own[0], own[1], own[2], own[3], own[4], recast(own, np.float64)[5]
-    return True, best
+        node = pointer(nodes, number * N_FIELDS)
+        if number + 1 < task[STOP]:
+            fetch_ahead(desk, pointer(node, N_FIELDS))
+        task[BEST_GAIN], task[PRIORITY] = NO_GAIN, -1
+        can_split = node[END] - node[BEGIN] >= desk[on.MIN_SPLIT] and lay_out_rows(desk, node)
+        if can_split:
+            _try_features(programs, desk, node, task, first, stop)
+        if task[N_PARTS] > 1 and not _merge_parts(task):
+            return
+        if can_split and task[BEST_GAIN] == NO_GAIN and n_drawn < desk[on.N_COLUMNS]:
+            _try_features(programs, desk, node, task, n_drawn, desk[on.N_COLUMNS])
+        _store_split(desk, node, task)
+    # By now the values behind the codes have reached the cache.
+    for number in range(task[FIRST], task[STOP]):
+        if nodes[number * N_FIELDS + GAIN] != NO_GAIN:
+            _place_threshold(desk, pointer(nodes, number * N_FIELDS))
 
 
 @routine
 def _try_features(
-    programs: Any,
-    desk: Pointer,
-    scratch: Pointer,
-    table: Any,
-    columns: tuple[Pointer, int],
-    draw: tuple[int, int, bool],
-    turns: tuple[int, int],
-    best: Best,
-) -> Best:
-    """The best of these turns of the draw; past ``n_drawn``, the first that has a split."""
-    (key, n_drawn, is_random), (by_feature, n_rows, offsets, lowest, highest) = draw, table
-    order = _order_features(desk, scratch, key, columns[1], turns[1], n_drawn == columns[1])
-    for turn in range(*turns):
-        priority, place = order[turn] >> PLACE_BITS, order[turn] & PLACE_MASK
-        feature, drawn = columns[0][place], 0.0
-        base, top = gather_codes(desk, pointer(by_feature, feature * n_rows))
-        if is_random and top:
-            values, codes = pointer(lowest, offsets[feature]), short_part(desk, on.CODES)
-            drawn = random_threshold(highest[offsets[feature] + base + 1], values[top], priority)
-            if top - base > desk[on.SIZE] * 8 and desk[on.SIZE] < 16:
-                for at in range(desk[on.SIZE]):
-                    codes[at] = (codes[at] > 0) + (values[codes[at]] > drawn)
-            else:
-                cut = _last_reached(values, base + 1, top, drawn)
-                for at in range(desk[on.SIZE]):
-                    codes[at] = (codes[at] > 0) + (codes[at] > cut)
-            base, top = 0, 2
-        to_beat = best[0] - (priority < best[1])
-        gain, code, missing_left = best_split(programs, desk, scratch, base, top, to_beat)
+    programs: Any, desk: Pointer, node: Pointer, task: Pointer, first: int, stop: int
+) -> None:
+    """Improve on the task's split with these turns of the draw; past ``n_drawn``, only once."""
+    order = order_features(desk, node[layout.KEY], stop)
+    columns = pointer(longs(desk, on.FEATURES), node[TREE] * desk[on.N_COLUMNS])
+    for turn in range(first, stop):
+        priority, column = order[turn] >> PLACE_BITS, columns[order[turn] & PLACE_MASK]
+        if desk[on.RANDOM]:
+            cut_at_random(desk, column, priority)
+            base, top = np.int64(0), np.int64(2)
+        else:
+            base, top = gather_codes(desk, column, shorts(desk, on.MEMBERS), desk[on.SIZE])
+        to_beat = task[BEST_GAIN] - (priority < task[PRIORITY])
+        keys, size, is_binned = order_entries(desk, base, top)
+        gain, code, missing_left = scan_entries(programs, desk, keys, size, is_binned, to_beat)
         if gain > to_beat:
-            best = gain, priority, place, code, missing_left, drawn
-            if turn >= n_drawn:
-                break
-    return best
+            task[BEST_GAIN], task[PRIORITY], task[COLUMN] = gain, priority, column
+            task[CODE], task[MISSING_LEFT] = base + code, missing_left
+            if turn >= desk[on.N_DRAWN]:
+                return
 
 
 @routine
-def _last_reached(values: Pointer, first: int, last: int, threshold: float) -> int:
-    """The last code whose value is at most ``threshold``. That of ``first`` is."""
-    size = last - first + 1
-    while size > 1:
-        half = size >> 1
-        first, size = first + (half & -np.int64(values[first + half] <= threshold)), size - half
-    return first
+def _merge_parts(task: Pointer) -> bool:
+    """Whether this part ended last. If so, it now has the best split of them all."""
+    first = pointer(task, -task[PART] * TASK_WORDS)
+    if atomic_add(first, N_ENDED, 1) < task[N_PARTS] - 1:
+        return False
+    for part in range(task[N_PARTS]):
+        other = pointer(first, part * TASK_WORDS)
+        if other[BEST_GAIN] > task[BEST_GAIN] - (other[PRIORITY] < task[PRIORITY]):
+            for word in range(BEST_GAIN, MISSING_LEFT + 1):
+                task[word] = other[word]
+    return True
 
 
 @routine
-def _order_features(
-    desk: Pointer, scratch: Pointer, key: int, n_features: int, n_wanted: int, takes_all: bool
-) -> Pointer:
-    """Keys of priority and place, the ``n_wanted`` lowest first. Any order serves to take all."""
-    order, counters = part(desk, on.ORDER), recast(pointer(scratch, DIGITS), np.int32)
-    if takes_all:
-        for place in range(n_features):
-            order[place] = feature_priority(key, place) << PLACE_BITS | place
-        return order
-    spare, size = pointer(order, n_features + 1), 0
-    bound = KEY_RANGE // n_features * (2 * n_wanted + 4)
-    while size < n_wanted:  # sorts only those that are likely to be wanted
-        size = 0
-        for place in range(n_features):
-            priority = feature_priority(key, place)
-            order[size] = priority << PLACE_BITS | place
-            size += priority < bound
-        bound *= 2
-    if size > FEW_KEYS:
-        return sort_keys(order, spare, size, KEY_RANGE - 1, counters)
-    priorities = recast(pointer(scratch, BINS), np.int32)
-    for at in range(size):
-        priorities[at] = (order[at] >> PLACE_BITS) - KEY_RANGE // 2
-    count_below(priorities, size, counters)
-    for at in range(size):
-        spare[counters[at]] = order[at]
-    return spare
-
-
-@routine
-def _place_threshold(
-    desk: Pointer, table: Any, feature: int, best: Best, is_random: bool, rows: Pointer, size: int
-) -> tuple[int, float]:
-    """``rows`` has the node's rows of weight 0 too."""
-    column, start = pointer(table[0], feature * table[1]), table[2][feature]
-    lowest, highest = pointer(table[3], start), pointer(table[4], start)
-    cut, members = best[3], short_part(desk, on.MEMBERS)
-    if is_random:
-        threshold = best[5] if cut == 1 else np.inf
-        base, top = gather_codes(desk, column)
-        cut = _last_reached(lowest, base + 1, top, threshold)
-        threshold = np.inf if cut == top else threshold
-    else:
-        gap = np.uint32(2**32 - 1)
-        for at in range(desk[on.SIZE]):
-            gap = min(gap, np.uint32(column[members[at]] - cut - 1))
-        threshold = np.inf if gap >> 31 else midpoint(highest[cut], lowest[cut + 1 + gap])
-    if is_random or size > desk[on.SIZE]:
-        last, cut = (
-            _last_reached(lowest, cut, table[2][feature + 1] - start - 1, threshold)
-            if size > desk[on.SIZE]
-            else cut,
-            0,
-        )
+def _store_split(desk: Pointer, node: Pointer, task: Pointer) -> None:
+    """Until ``_place_threshold``, THRESHOLD holds the next code, unless the threshold was drawn."""
+    keep_loops_plain()
+    head, limits = (
+        recast(desk, np.float64),
+        pointer(floats(desk, on.LIMITS), node[TREE] * layout.N_LIMITS),
+    )
+    node[GAIN] = NO_GAIN
+    if task[BEST_GAIN] != NO_GAIN:
+        units = head[on.WEIGHT_SCALE], head[on.VALUE_SCALE], desk[on.DEGREE]
+        node[GAIN] = tree_gain(task[BEST_GAIN], *units, limits[layout.MIN_GAIN])
+    if node[GAIN] == NO_GAIN:
+        node[FEATURE] = node[CUT] = node[layout.MISSING_LEFT] = node[THRESHOLD] = 0
+        return
+    column, cut, size, codes = task[COLUMN], task[CODE], desk[on.SIZE], shorts(desk, on.CODES)
+    node[FEATURE], node[layout.MISSING_LEFT] = column, task[MISSING_LEFT]
+    if desk[on.RANDOM]:
+        drawn = cut_at_random(desk, column, task[PRIORITY])
+        sides, is_last = shorts(desk, on.SPARE_KEYS), True
         for at in range(size):
-            code = np.int64(column[rows[at]])
-            cut = max(cut, code & -np.int64(code <= last))
-    return cut, highest[cut] if highest[cut] > threshold else threshold
+            sides[at], is_last = codes[at], is_last & (codes[at] <= cut)
+        gather_codes(desk, column, shorts(desk, on.MEMBERS), size)
+        last_side, cut = cut, 0
+        for at in range(size):
+            cut = max(cut, codes[at] & -np.int64(sides[at] <= last_side))
+        recast(node, np.float64)[THRESHOLD] = np.inf if is_last else drawn
+    else:
+        gather_codes(desk, column, shorts(desk, on.MEMBERS), size)
+        gap = np.uint64(2**63)
+        for at in range(size):
+            gap = min(gap, np.uint64(codes[at] - cut - 1))
+        node[THRESHOLD] = cut if gap >> np.uint64(63) else cut + 1 + np.int64(gap)
+        prefetch(desk[on.LOWEST] + 8 * (longs(desk, on.OFFSETS)[column] + node[THRESHOLD]))
+    prefetch(desk[on.HIGHEST] + 8 * (longs(desk, on.OFFSETS)[column] + cut))
+    # A negative cut marks a node that has rows of weight 0.
+    node[CUT] = cut if size == node[END] - node[BEGIN] else -cut
+
+
+@routine
+def _place_threshold(desk: Pointer, node: Pointer) -> None:
+    keep_loops_plain()
+    start, cut = longs(desk, on.OFFSETS)[node[FEATURE]], abs(node[CUT])
+    lowest, highest = (
+        pointer(floats(desk, on.LOWEST), start),
+        pointer(floats(desk, on.HIGHEST), start),
+    )
+    threshold, following = recast(node, np.float64)[THRESHOLD], node[THRESHOLD]
+    if not desk[on.RANDOM]:
+        threshold = np.inf if following == cut else midpoint(highest[cut], lowest[following])
+    if node[CUT] < 0:
+        size, codes = node[END] - node[BEGIN], shorts(desk, on.CODES)
+        gather_codes(desk, node[FEATURE], rows_of(desk, node, shorts(desk, on.MEMBERS)), size)
+        for at in range(size):
+            if codes[at] > cut and (
+                desk[on.RANDOM] or codes[at] < following or threshold == np.inf
+            ):
+                cut = codes[at] if lowest[codes[at]] <= threshold else cut
+    node[CUT] = cut
+    recast(node, np.float64)[THRESHOLD] = highest[cut] if highest[cut] > threshold else threshold

@@ -23,7 +23,8 @@ def rank_table(backend: Backend, X: Array, weights: Array | None, max_bins: int 
         weighted, weights = xp.take(X, xp.nonzero(used)[0], axis=0), weights[used]
     table = encode_with(backend, X, find_bins(backend, weighted, weights, max_bins))
     bounds = (xp.reshape(each, (-1,)) for each in (table.bins.lowest, table.bins.highest))
-    return Ranks(table.codes.by_feature, xp.arange(X.shape[1] + 1) * MAX_CODES, *bounds)
+    codes, offsets = table.codes.by_feature, xp.arange(X.shape[1] + 1) * MAX_CODES
+    return Ranks._make([codes, offsets, *bounds, backend.transposed(codes), None])
 
 
 def _exact_ranks(backend: Backend, X: Array) -> Ranks:
@@ -39,7 +40,7 @@ def _exact_ranks(backend: Backend, X: Array) -> Ranks:
     sizes, distinct = zip(*parts, strict=True)
     values = xp.concat(distinct)
     offsets = backend.from_host(np.cumulative_sum(np.concat(sizes), include_initial=True))
-    return Ranks(by_feature, offsets, values, values)
+    return Ranks(by_feature, offsets, values, values, backend.transposed(by_feature), X)
 
 
 def _rank_columns(backend: Backend, keys: Array, codes: Array, span: slice) -> tuple[Array, Array]:

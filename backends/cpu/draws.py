@@ -1,0 +1,92 @@
+"""A node's random choices on the sorted route: its features, and their thresholds."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.cpu import desk as on
+from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
+from gpuboost.backends.cpu.desk import floats, longs, shorts
+from gpuboost.backends.cpu.members import Pointer
+from gpuboost.backends.cpu.memory import load_like, pointer, recast
+from gpuboost.backends.cpu.node_rows import gather_codes
+from gpuboost.backends.cpu.sorting import FEW_KEYS, PLACE_BITS, count_below, sort_keys
+from gpuboost.backends.cpu.split import feature_priority
+from gpuboost.backends.cpu.translate import inline
+from gpuboost.formulas import criteria
+from gpuboost.formulas.hashing import KEY_RANGE
+
+random_threshold = inline(criteria.random_threshold)
+
+
+@routine
+def order_features(desk: Pointer, key: int, n_wanted: int) -> Pointer:
+    """Keys of priority and place, the ``n_wanted`` lowest first; in any order if all are drawn."""
+    order, counters, n_columns = longs(desk, on.ORDER), shorts(desk, on.DIGITS), desk[on.N_COLUMNS]
+    for place in range(n_columns):
+        order[place] = feature_priority(key, place) << PLACE_BITS | place
+    if desk[on.N_DRAWN] == n_columns:
+        return order
+    return _lowest_first(order, n_columns, n_wanted, counters)
+
+
+@routine
+def _lowest_first(keys: Pointer, n_keys: int, n_wanted: int, counters: Pointer) -> Pointer:
+    """Sorts only the keys that are likely to be wanted, in the memory that follows them."""
+    keep_loops_plain()
+    low, spare = pointer(keys, n_keys), pointer(keys, 2 * n_keys + 1)
+    size, bound = 0, KEY_RANGE // n_keys * (2 * n_wanted + 2)
+    while size < n_wanted:
+        size = 0
+        for place in range(n_keys):
+            low[size] = keys[place]
+            size += keys[place] >> PLACE_BITS < bound
+        bound *= 2
+    if size > FEW_KEYS:
+        return sort_keys(low, spare, size, KEY_RANGE - 1, counters)
+    priorities = recast(spare, np.int32)
+    for at in range(size):
+        priorities[at] = (low[at] >> PLACE_BITS) - KEY_RANGE // 2
+    count_below(priorities, size, counters)
+    for at in range(size):
+        keys[counters[at]] = low[at]
+    return keys
+
+
+@routine
+def cut_at_random(desk: Pointer, feature: int, priority: int) -> float:
+    """Draw a threshold, and fill CODES with 1 and 2 for its sides."""
+    keep_loops_plain()
+    size, codes, values = desk[on.SIZE], shorts(desk, on.CODES), floats(desk, on.KEYS)
+    if desk[on.X]:  # reading the values spares a miss in the cache for every code
+        start = desk[on.X] + feature * desk[on.X_COLUMN_BYTES]
+        if desk[on.X_ITEM_BYTES] == 4:
+            below, above = _gather_values(desk, start, np.float32(0), values)
+        else:
+            below, above = _gather_values(desk, start, 0.0, values)
+    else:
+        base, top = gather_codes(desk, feature, shorts(desk, on.MEMBERS), size)
+        lowest = pointer(floats(desk, on.LOWEST), longs(desk, on.OFFSETS)[feature])
+        highest = pointer(floats(desk, on.HIGHEST), longs(desk, on.OFFSETS)[feature])
+        below, above = highest[base + 1], lowest[top]
+        for at in range(size):
+            values[at] = lowest[codes[at]]
+    threshold: float = random_threshold(below, above, priority)
+    for at in range(size):
+        codes[at] = (values[at] == values[at]) + (values[at] > threshold)
+    return threshold
+
+
+@routine
+def _gather_values(desk: Pointer, start: int, example: Any, values: Pointer) -> tuple[float, float]:
+    keep_loops_plain()
+    members, stride, least, greatest = (
+        shorts(desk, on.MEMBERS),
+        desk[on.X_ROW_BYTES],
+        np.inf,
+        -np.inf,
+    )
+    for at in range(desk[on.SIZE]):
+        values[at] = value = np.float64(load_like(start + members[at] * stride, example))
+        least, greatest = value if value < least else least, value if value > greatest else greatest
+    return least + 0.0, greatest + 0.0  # there is only one zero

@@ -1,0 +1,175 @@
+"""Lays a node's rows out on a desk, and fetches their codes.
+
+A *record* is a row's weight and then its amount for each output, in the node's integer steps.
+For classes, the amount is the number of the row's channel among those present in the node.
+"""
+
+import numpy as np
+
+from gpuboost.backends import layout
+from gpuboost.backends.cpu import desk as on
+from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
+from gpuboost.backends.cpu.desk import floats, longs, shorts
+from gpuboost.backends.cpu.members import Pointer
+from gpuboost.backends.cpu.memory import load_like, pointer, prefetch, recast
+from gpuboost.backends.cpu.translate import inline
+from gpuboost.backends.layout import BEGIN, END, TREE
+from gpuboost.formulas import criteria, fixed_point
+
+# A node's rows are fetched ahead if they are few and short enough to stay in cache.
+PREFETCH_ROWS, PREFETCH_BYTES = 512, 256
+# In a node with less than a row for every this many bytes of a column, codes are read by row.
+SPARSE_BYTES = 32
+
+scale_for = inline(fixed_point.scale_for)
+centre_of, reach_of = inline(criteria.centre_of), inline(criteria.reach_of)
+weight_steps, value_steps = inline(criteria.weight_steps), inline(criteria.value_steps)
+value_scale_of, l2_steps = inline(criteria.value_scale_of), inline(criteria.l2_steps)
+
+
+@routine
+def rows_of(desk: Pointer, node: Pointer, spare: Pointer) -> Pointer:
+    """If the node has every row, they are put in ``spare``."""
+    if node[END] - node[BEGIN] < desk[on.N_ROWS]:
+        return pointer(shorts(desk, on.ROWS), node[BEGIN])
+    for row in range(desk[on.N_ROWS]):
+        spare[row] = row
+    return spare
+
+
+@routine
+def _targets_of(desk: Pointer, node: Pointer) -> tuple[int, int]:
+    """The addresses of the tree's weights and values."""
+    offset = 8 * node[TREE] * desk[on.N_ROWS]
+    return desk[on.WEIGHTS] + offset, desk[on.VALUES] + offset * desk[on.N_OUTPUTS] * desk[
+        on.VALUES_BY_TREE
+    ]
+
+
+@routine
+def fetch_ahead(desk: Pointer, node: Pointer) -> None:
+    keep_loops_plain()
+    size = node[END] - node[BEGIN]
+    if size > min(PREFETCH_ROWS, desk[on.N_ROWS] - 1) or size < desk[on.MIN_SPLIT]:
+        return
+    rows, (weights, values) = pointer(shorts(desk, on.ROWS), node[BEGIN]), _targets_of(desk, node)
+    table, stride = desk[on.BY_ROW], desk[on.N_FEATURES] * desk[on.CODE_BYTES]
+    last = stride - 1
+    if desk[on.RANDOM] and desk[on.X]:
+        table, stride = desk[on.X], desk[on.X_ROW_BYTES]
+        last = (desk[on.N_FEATURES] - 1) * desk[on.X_COLUMN_BYTES]
+    last = last if 0 <= last < PREFETCH_BYTES else 0
+    for at in range(size):
+        row = np.int64(rows[at])
+        prefetch(weights + 8 * row)
+        prefetch(values + 8 * row)
+        for byte in range(0, last, 64):
+            prefetch(table + row * stride + byte)
+        prefetch(table + row * stride + last)
+
+
+@routine
+def lay_out_rows(desk: Pointer, node: Pointer) -> bool:
+    """Keep the rows of positive weight and make their records. False if they cannot be split."""
+    keep_loops_plain()
+    members, records, given = (
+        shorts(desk, on.MEMBERS),
+        longs(desk, on.RECORDS),
+        floats(desk, on.RECORDS),
+    )
+    rows, (weights, values) = rows_of(desk, node, members), _targets_of(desk, node)
+    stride, size, peak = 1 + desk[on.N_OUTPUTS], 0, 0
+    for at in range(node[END] - node[BEGIN]):
+        row = rows[at]
+        bits = load_like(weights + 8 * row, np.int64(0))
+        members[size], records[size * stride] = row, bits
+        size, peak = size + (bits > 0), max(peak, bits)
+    desk[on.SIZE], is_impure, reach, centres = size, False, 0, floats(desk, on.RUNNING)
+    for output in range(stride - 1):
+        column, least, greatest = values + 8 * output * desk[on.N_ROWS], np.inf, -np.inf
+        for at in range(size):
+            given[at * stride + 1 + output] = value = load_like(column + 8 * members[at], 0.0)
+            least, greatest = min(least, value), max(greatest, value)
+        is_impure |= least < greatest
+        centres[output] = centre_of(least, greatest, desk[on.CENTRED])
+        reach = max(reach, reach_of(least, greatest, centres[output]))
+    if not is_impure or size < desk[on.MIN_SPLIT]:
+        return False
+
+    head, limits = (
+        recast(desk, np.float64),
+        pointer(floats(desk, on.LIMITS), node[TREE] * layout.N_LIMITS),
+    )
+    head[on.WEIGHT_SCALE] = weight_scale = scale_for(peak, desk[on.WIDE_BITS])
+    head[on.VALUE_SCALE] = value_scale = 1.0 if desk[on.LABELLED] else value_scale_of(reach)
+    head[on.L2] = l2_steps(limits[layout.L2], weight_scale)
+    head[on.MIN_WEIGHT] = limits[layout.MIN_WEIGHT] * weight_scale
+    total = 0
+    for at in range(size):
+        records[at * stride] = steps = weight_steps(given[at * stride], weight_scale)
+        total += steps
+    desk[on.WEIGHT], desk[on.N_PRESENT] = total, stride - 1
+    if desk[on.LABELLED]:
+        _number_classes(desk)
+        return True
+    for output in range(stride - 1):
+        total, centre = 0, centres[output]
+        for at in range(size):
+            value, steps = given[at * stride + 1 + output], records[at * stride]
+            records[at * stride + 1 + output] = amount = value_steps(
+                value, centre, value_scale, steps
+            )
+            total += amount
+        longs(desk, on.TOTALS)[output], longs(desk, on.ENDS)[output] = total, 1
+    return True
+
+
+@routine
+def _number_classes(desk: Pointer) -> None:
+    """A class with no rows adds nothing to any gain, so it gets no channel."""
+    keep_loops_plain()
+    records, given, stride = (
+        longs(desk, on.RECORDS),
+        floats(desk, on.RECORDS),
+        1 + desk[on.N_OUTPUTS],
+    )
+    totals, ends, numbers = longs(desk, on.TOTALS), longs(desk, on.ENDS), longs(desk, on.RUNNING)
+    channels, n_present = longs(desk, on.CHANNELS), 0
+    for output in range(1, stride):
+        for channel in range(channels[output - 1], channels[output]):
+            totals[channel] = 0
+        for at in range(desk[on.SIZE]):
+            records[at * stride + output] = channel = np.int64(given[at * stride + output])
+            totals[channel] += records[at * stride]
+        for channel in range(channels[output - 1], channels[output]):
+            total = totals[channel]
+            numbers[channel], totals[n_present], ends[n_present] = n_present, total, 0
+            n_present += total > 0
+        ends[n_present - 1] = 1
+        for at in range(desk[on.SIZE]):
+            records[at * stride + output] = numbers[records[at * stride + output]]
+    desk[on.N_PRESENT] = n_present
+
+
+@routine
+def gather_codes(desk: Pointer, feature: int, rows: Pointer, size: int) -> tuple[int, int]:
+    """Fill CODES. Returns the code before the least present one, and the greatest."""
+    stride = width = desk[on.CODE_BYTES]
+    start = desk[on.BY_FEATURE] + feature * desk[on.N_ROWS] * width
+    if size * SPARSE_BYTES < desk[on.N_ROWS] * width:
+        start, stride = desk[on.BY_ROW] + feature * width, desk[on.N_FEATURES] * width
+    if width == 1:
+        return _gather(start, stride, np.uint8(0), rows, size, shorts(desk, on.CODES))
+    return _gather(start, stride, np.int32(0), rows, size, shorts(desk, on.CODES))
+
+
+@routine
+def _gather(
+    start: int, stride: int, example: Pointer, rows: Pointer, size: int, codes: Pointer
+) -> tuple[int, int]:
+    keep_loops_plain()
+    base, top = np.uint64(2**63), np.uint64(0)
+    for at in range(size):
+        codes[at] = code = np.uint64(load_like(start + rows[at] * stride, example))
+        base, top = min(base, code - np.uint64(1)), max(top, code)
+    return np.int64(min(base, top)), np.int64(top)
