@@ -5,12 +5,13 @@ log as it goes. The exit status is 1 if any step failed.
 """
 
 import argparse
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import perf_counter
+
+from gpuboost.backends.cuda.launcher import declared_kernels
 
 ROOT = Path(__file__).parent.parent
 TABLES = ["tall:10000000", "tall", "medium"]
@@ -21,12 +22,12 @@ PYTEST_WITHOUT_POOL = "import cupy, pytest; cupy.cuda.set_allocator(None); exit(
 
 def _sanitize(tool: str) -> list[str]:
     sources = "".join(path.read_text() for path in (ROOT / "backends/cuda").glob("*.cu"))
-    ours = "|".join(re.findall(r"__global__ void (?:__launch_bounds__\(.*\)\s+)?(\w+)\(", sources))
+    ours = "|".join(declared_kernels(sources))
     return [
         *("compute-sanitizer", "--tool", tool, "--error-exitcode", "1"),
         *("--kernel-name", f"regex=^({ours})$"),
         *(sys.executable, "-c", PYTEST_WITHOUT_POOL),
-        *("-q", "-k", "gpu-kernels", "tests/test_parity.py"),
+        *("-q", "-k", "gpu-kernels", "tests/test_parity.py", "tests/test_cart_parity.py"),
     ]
 
 

@@ -18,18 +18,21 @@ CHECK_ROWS = 25_000
 
 
 def _fitted(device: str, n_jobs: int, kernels: bool) -> list[Any]:
-    """The trees and predictions of a classifier and a regressor."""
+    """The trees and predictions of a boosted classifier, a boosted regressor and a forest."""
     random = np.random.default_rng(0)
     X = random.normal(size=(CHECK_ROWS, 10))
     y = X[:, 0] * X[:, 1] + X[:, 2] + random.normal(size=CHECK_ROWS)
     X[random.random(X.shape) < 0.1] = np.nan
-    shared = {"n_estimators": 5, "max_depth": 5, "subsample": 0.8, "random_state": 0}
-    options: dict[str, Any] = {**shared, "device": device, "n_jobs": n_jobs}
+    shared: dict[str, Any] = {"random_state": 0, "device": device, "n_jobs": n_jobs}
+    options = {**shared, "n_estimators": 5, "max_depth": 5, "subsample": 0.8}
     with gpuboost.config_context(kernels=kernels):
         classifier = gpuboost.GradientBoostingClassifier(update="newton", **options).fit(X, y > 0)
         regressor = gpuboost.GradientBoostingRegressor(**options).fit(X[::10], y[::10])
-        predictions = classifier.predict_proba(X).tobytes(), regressor.predict(X).tobytes()
-    return [classifier.forest_, regressor.forest_, *predictions]
+        forest = gpuboost.RandomForestClassifier(2, max_depth=8, **shared)
+        forest.fit(X[::5], np.digitize(y[::5], [-1, 1]))
+        predictions = classifier.predict_proba(X), regressor.predict(X), forest.predict_proba(X)
+    trees = [classifier.forest_, regressor.forest_, *(tree.grove_ for tree in forest.estimators_)]
+    return [*trees, *(each.tobytes() for each in predictions)]
 
 
 def _backends() -> Iterator[tuple[str, str, int, bool]]:

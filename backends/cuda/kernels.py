@@ -7,6 +7,7 @@ import numpy as np
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.driver import SHARED_BYTES
 from gpuboost.backends.cuda.launcher import DEFAULT_SHARED_BYTES, Kernel, kernel
+from gpuboost.backends.cuda.split_rows import split_rows as split_rows
 from gpuboost.backends.cuda.translate import Operand, elementwise_source, fixed_source
 from gpuboost.backends.layout import (
     ROW_NUMBER,

@@ -17,12 +17,17 @@ _DTYPES = {c_type: np.dtype(name) for name, c_type in C_TYPES.items()}
 _SCALARS = {"long long": int, "double": float}
 
 
+def declared_kernels(source: str) -> dict[str, str]:
+    """The text of each kernel's parameters, by its name."""
+    declaration = r"__global__ void (?:__launch_bounds__\(.*\)\s+)?(\w+)\(([^)]*)\)"
+    return dict(re.findall(declaration, source))
+
+
 class Kernel:
     def __init__(self, module: Any, source: str, name: str) -> None:
         self.name, self.function = name, module.get_function(name)
         self.shared_limit = DEFAULT_SHARED_BYTES
-        (declared,) = re.findall(rf"__global__ void (?:\w+\(.*\)\s+)?{name}\(([^)]*)\)", source)
-        bare = re.sub(r"\b(const|__restrict__) ", "", declared)
+        bare = re.sub(r"\b(const|__restrict__) ", "", declared_kernels(source)[name])
         self.parameters = [parameter.strip().rsplit(" ", 1) for parameter in bare.split(",")]
         # Arrays whose strides the kernel is told.
         self.strided = {"X"} | {

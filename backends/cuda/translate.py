@@ -1,12 +1,13 @@
 """Assembles CUDA source: the .cu files, after the constants and formulas that they use."""
 
 import struct
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 from typing import Literal, NamedTuple
 
 from gpuboost.backends import layout
-from gpuboost.formulas import elementary, fixed_point, hashing, splitting
+from gpuboost.formulas import criteria, elementary, fixed_point, hashing, splitting
 from gpuboost.formulas.kinds import Formula
 from gpuboost.formulas.trace import Kind, Step, Trace, trace
 
@@ -53,6 +54,27 @@ _FILES = (
     "partition.cu",
     "add_leaves.cu",
     "traverse.cu",
+)
+_CRITERION_FORMULAS: tuple[Formula, ...] = (
+    criteria.admit,
+    criteria.centre_of,
+    criteria.l2_steps,
+    criteria.random_threshold,
+    criteria.reach_of,
+    criteria.tree_gain,
+    criteria.value_scale_of,
+    criteria.value_steps,
+    criteria.weight_steps,
+    elementary.value_of_key,
+    fixed_point.scale_for,
+)
+_CRITERION_FILES = (
+    "members.cuh",
+    "block.cuh",
+    "sort.cuh",
+    "node_rows.cuh",
+    "scan.cuh",
+    "split_rows.cu",
 )
 
 
@@ -112,8 +134,33 @@ def elementwise_source(
 
 
 @cache
+def criterion_source(criterion: criteria.Criterion, constants: tuple[tuple[str, int], ...]) -> str:
+    """split_rows.cu around the formulas of ``criterion``."""
+    kinds: list[Kind] = ["float" if isinstance(own, float) else "int" for own in criterion.start]
+    fields = (f"{_KIND_TYPES[kind]} field{at};" for at, kind in enumerate(kinds))
+    start = ", ".join(map(_literal, criterion.start))
+    weights: tuple[Kind, ...] = "int", "int", "float"
+    fold = trace(criterion.fold, (*kinds, "int", "int", *weights, "int"))
+    lines = [
+        _prelude(),
+        *_declare((*constants, ("DEGREE", criterion.degree))),
+        *map(_device_function, _CRITERION_FORMULAS),
+        f"struct State {{ {' '.join(fields)} }};",
+        f"__device__ inline State start_state() {{ return {{{start}}}; }}",
+        _function("fold", fold, len(kinds), "State"),
+        _function("finish", trace(criterion.finish, (*kinds, *weights)), len(kinds), "double"),
+        *map(_read, _CRITERION_FILES),
+    ]
+    return "\n".join(lines)
+
+
+def _declare(constants: Iterable[tuple[str, int]]) -> list[str]:
+    return [f"constexpr long long {name} = {value};" for name, value in constants]
+
+
+@cache
 def _prelude() -> str:
-    constants = [f"constexpr long long {name} = {value};" for name, value in _CONSTANTS.items()]
+    constants = _declare(_CONSTANTS.items())
     infinite = f"#define INFINITE {_literal(float('inf'))}"
     return "\n".join([*constants, infinite, *map(_device_function, _FORMULAS), _read("common.cuh")])
 
@@ -124,11 +171,20 @@ def _read(name: str) -> str:
 
 def _device_function(formula: Formula) -> str:
     traced = trace(formula)
-    names = [f"input{at}" for at in range(len(traced.inputs))]
-    parameters = (f"{_KIND_TYPES[k]} {n}" for k, n in zip(traced.inputs, names, strict=True))
-    returned = _KIND_TYPES[traced.result_kinds[0]]
-    head = f"__device__ inline {returned} {formula.__name__}({', '.join(parameters)}) {{"
-    return "\n".join([head, *_statements(traced, names), f"  return v{traced.results[0]};", "}"])
+    return _function(formula.__name__, traced, 0, _KIND_TYPES[traced.result_kinds[0]])
+
+
+def _function(name: str, traced: Trace, n_fields: int, returned: str) -> str:
+    """The first ``n_fields`` inputs arrive as one State."""
+    inputs = [f"state.field{at}" for at in range(n_fields)]
+    parameters = ["State state"] if n_fields else []
+    for at, kind in enumerate(traced.inputs[n_fields:]):
+        inputs.append(f"input{at}")
+        parameters.append(f"{_KIND_TYPES[kind]} input{at}")
+    head = f"__device__ inline {returned} {name}({', '.join(parameters)}) {{"
+    results = ", ".join(f"v{result}" for result in traced.results)
+    result = f"{{{results}}}" if returned == "State" else results
+    return "\n".join([head, *_statements(traced, inputs), f"  return {result};", "}"])
 
 
 def _statements(traced: Trace, inputs: list[str]) -> list[str]:

@@ -69,8 +69,8 @@ class CartGrower:
         labelled = n_classes is not None and not one_channel
         channels = np.cumsum([0, *(n_classes if n_classes and labelled else [1] * n_outputs)])
         centred = name != "poisson"
-        values, channels = outputs.values[None, ...], backend.from_host(channels)
-        self._targets = Targets(None, values, channels, labelled, centred)
+        values, spans = outputs.values[None, ...], backend.from_host(channels)
+        self._targets = Targets(None, values, spans, labelled, centred, int(channels[-1]))
         # From a mean impurity to the gain that stands for it.
         factors = {"entropy": LN2, "log_loss": LN2, "gini": 0.5 if one_channel else 1.0}
         impurity = np.ldexp(settings.min_impurity_decrease, -outputs.exponent * degree_of(name))

@@ -5,13 +5,22 @@ import inspect
 import numpy as np
 import pytest
 
+import gpuboost as gb
 from gpuboost.backends import layout
 from gpuboost.ensemble.losses import SquaredError
 from gpuboost.formulas.fixed_point import NARROW_BITS
 
 from ..support import make_table
 from ..targets import against_numpy, on
-from .watching import OPERATIONS, compare_on, jobs_of, statistics_by_row, watch_fit
+from .watching import (
+    CART_OPERATIONS,
+    OPERATIONS,
+    compare_on,
+    jobs_of,
+    statistics_by_row,
+    watch_fit,
+    watched,
+)
 
 SHAPES = [(1, 1), (2, 3), (31, 4), (32, 5), (33, 70), (255, 9), (257, 33), (1025, 17), (2049, 32)]
 COUNTED = {"update": "newton", "min_samples_leaf": 3}
@@ -28,7 +37,7 @@ def compare_fit(backend, X, y, weights=None, **parameters):
             histograms.append(call.before)
 
     watch_fit(check, X, y, weights, **parameters)
-    assert names == set(OPERATIONS) - {"split_rows", "find_leaves"}
+    assert names == set(OPERATIONS) - CART_OPERATIONS
     return histograms
 
 
@@ -88,11 +97,33 @@ def test_a_bin_of_extreme_narrow_values_does_not_overflow(backend, sign, n_featu
     assert typical.tolist() == [sign * 2**NARROW_BITS, 2**NARROW_BITS]
 
 
+@against_numpy
+@pytest.mark.parametrize(("n_rows", "n_features"), [(2, 1), (33, 5), (257, 2), (2049, 3)])
+def test_ragged_sizes_of_forests(backend, n_rows, n_features):
+    """Their roots are bags, their codes int32 and their leaves vectors."""
+    X, y = make_table(n_rows, n_features, 3, dtype="float32" if n_features % 2 else "float64")
+    calls = {}
+
+    def check(call):
+        compare_on(backend, call)
+        calls.setdefault(call.name, call.before)
+
+    with watched(check):
+        forest = gb.RandomForestClassifier(3, max_depth=4, random_state=0, device="cpu").fit(X, y)
+        forest.predict(X), forest.apply(X)
+    assert calls.keys() >= CART_OPERATIONS
+    assert calls["traverse"].routes.width == len(set(y))
+    if n_rows > 2:
+        assert calls["partition"].by_feature.dtype == np.int32
+        assert calls["partition"].growth.nodes[0, layout.END] < n_rows
+
+
 @on("cpu-1", "emulated-kernels")
 def test_kernels_stand_in_for_the_hot_operations(backend):
     """A kernel whose name is misspelt would quietly leave the array code to run."""
     offered = {name for name in OPERATIONS if hasattr(backend.kernels, name)}
     assert offered >= {"encode", "histogram", "split_histograms", "partition", "traverse"}
+    assert backend.name == "cpu" or offered >= CART_OPERATIONS
     for name in offered:
         kernel, definition = getattr(backend.kernels, name), OPERATIONS[name]
         assert [*inspect.signature(kernel).parameters] == [

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import pkgutil
+from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -24,6 +25,8 @@ OPERATIONS = {
     for name, function in vars(importlib.import_module(f"gpuboost.ops.{module.name}")).items()
     if inspect.isfunction(function) and function.__code__.co_name == "dispatch"
 }
+# Those that boosting does not use.
+CART_OPERATIONS = {"split_rows", "find_leaves"}
 
 
 class Call(NamedTuple):
@@ -58,10 +61,17 @@ class Watcher(HostBackend):
         return result
 
 
-def watch_fit(check, X, y, weights=None, *, narrow=False, **parameters):
-    """Fit and predict under a `Watcher`. `narrow` allows packed statistics on a small table."""
+@contextmanager
+def watched(check):
+    """Inside, estimators run on a `Watcher`."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(placement, "open_backend", lambda *_: Watcher(check))
+        yield patch
+
+
+def watch_fit(check, X, y, weights=None, *, narrow=False, **parameters):
+    """Fit and predict under a `Watcher`. `narrow` allows packed statistics on a small table."""
+    with watched(check) as patch:
         if narrow:
             patch.setattr(derivatives, "MIN_NARROW_ROWS", 0)
         fit(X, y, weights, **{"n_estimators": 2} | parameters).predict(X)
@@ -69,7 +79,7 @@ def watch_fit(check, X, y, weights=None, *, narrow=False, **parameters):
 
 def compare_on(backend, call):
     """Repeat the call on `backend`: its result and all its arguments must end up the same."""
-    arguments = _convert(vars(call.before), np.ndarray, partial(place, backend))
+    arguments = arguments_on(backend, call)
     result = OPERATIONS[call.name](backend, *arguments.values())
     array_type = type(backend.xp.zeros(1))
     after = _convert(
@@ -81,6 +91,11 @@ def compare_on(backend, call):
     assert actual.keys() == expected.keys()
     for path, array in actual.items():
         assert_same_bits(array, expected[path], f"{call.name}: {path}")
+
+
+def arguments_on(backend, call):
+    """Copies of what the call was given, by name."""
+    return _convert(vars(call.before), np.ndarray, partial(place, backend))
 
 
 def place(backend, array):

@@ -3,19 +3,26 @@
 import dataclasses
 import itertools
 import re
+import weakref
+from functools import cache
 from importlib.resources import files
 
 import numpy as np
 import pytest
 
 import gpuboost as gb
-from gpuboost.backends.cuda.launcher import OPTIONS
+from gpuboost.backends.cuda.launcher import OPTIONS, declared_kernels
+from gpuboost.backends.cuda.translate import criterion_source, fixed_source
 from gpuboost.ensemble import derivatives
+from gpuboost.formulas.criteria import SQUARES
+from gpuboost.ops.split_rows import split_rows
 from gpuboost.tree.grower import Grower
 
 from ...emulator import KernelError
 from ...emulator.nvrtc import compile_for
-from ...support import fit, make_table, predictions
+from ...ops.levels import CRITERIA, call_of, make_level
+from ...ops.watching import arguments_on, compare_on
+from ...support import assert_same_bits, fit, make_table, predictions
 from ...targets import TARGETS, emulated_gpu
 
 pytestmark = pytest.mark.emulated
@@ -58,28 +65,46 @@ def forests(device):
         yield fit(*make_table(n_rows, 3), device=device, max_depth=4, n_estimators=1).forest_
 
 
-@pytest.fixture(scope="module")
+@cache
 def expected_forests():
     with gb.config_context(kernels=False):
         return list(forests("cpu"))
 
 
-def goes_wrong(expected_forests, edit):
+def boost():
+    assert list(forests("cuda")) == expected_forests()
+
+
+@cache
+def call_of_every_route():
+    """More nodes than one block lists, which are ranked, radix sorted and counted."""
+    return call_of(make_level([500, 40, *[2] * 260], n_features=3, n_drawn=3))
+
+
+def split_a_level():
+    with KERNELS.backend() as backend:
+        compare_on(backend, call_of_every_route())
+
+
+def goes_wrong(job, edit):
     with emulated_gpu(edit=edit), KERNELS.active():
         try:
-            return any(a != b for a, b in zip(forests("cuda"), expected_forests, strict=True))
-        except KernelError:
+            job()
+        except (KernelError, AssertionError):
             return True
+    return False
 
 
-def test_the_unedited_kernels_pass_what_the_edited_ones_must_fail(expected_forests):
+@pytest.mark.parametrize("job", [boost, split_a_level])
+def test_the_unedited_kernels_pass_what_the_edited_ones_must_fail(job):
     assert {"__syncthreads", "atomicAdd"} <= {name.split("-")[-1] for name in GUARDS}
-    assert not goes_wrong(expected_forests, lambda source: UNGUARDED + source)
+    assert not goes_wrong(job, lambda source: UNGUARDED + source)
 
 
 @pytest.mark.parametrize("name", GUARDS)
-def test_taking_out_a_barrier_or_an_atomic_is_caught(expected_forests, name):
+def test_taking_out_a_barrier_or_an_atomic_is_caught(name):
     text, number = GUARDS[name]
+    is_sorted_route = text in criterion_source(SQUARES, ()) and text not in fixed_source()
 
     def take_out(source):
         # A file is found by its opening, since parameters are filled in further down.
@@ -90,7 +115,7 @@ def test_taking_out_a_barrier_or_an_atomic_is_caught(expected_forests, name):
         at = guards_in(rest)[number].start()
         return f"{UNGUARDED}{before}{rest[:at]}no{rest[at:]}"
 
-    assert goes_wrong(expected_forests, take_out)
+    assert goes_wrong(split_a_level if is_sorted_route else boost, take_out)
 
 
 @pytest.fixture(scope="module")
@@ -111,10 +136,11 @@ def sources():
             for extra in ({}, {"min_samples_leaf": 2, "subsample": 0.9 if weighted else 1}):
                 weights = np.linspace(1, 2, 30) if weighted else None
                 predictions(fit(X, y, weights, **options, **extra), X)
-    declared = re.findall(
-        r"__global__ void (?:__launch_bounds__\(.*\)\s+)?(\w+)\(", "".join(FILES.values())
-    )
-    assert set(gpu.counts.kernels) == set(declared)
+        gb.DecisionTreeClassifier(device="cuda").fit(X, y).apply(X)
+        with KERNELS.backend() as backend:
+            for criterion in CRITERIA:
+                compare_on(backend, call_of(make_level([9], criterion)))
+    assert set(gpu.counts.kernels) == set(declared_kernels("".join(FILES.values())))
     return list(found)
 
 
@@ -159,6 +185,36 @@ def test_a_table_on_the_gpu_never_crosses_to_the_host():
     assert gpu.counts.bytes_to_host + gpu.counts.bytes_to_device < y.nbytes
 
 
+def test_a_level_of_cart_takes_a_few_launches_and_never_syncs():
+    call = call_of(make_level([3000, 200, *[5] * 50], n_features=6, n_drawn=2))
+    with emulated_gpu() as gpu, KERNELS.active(), KERNELS.backend() as backend:
+        arguments = arguments_on(backend, call).values()
+        gpu.counts.reset()
+        split_rows(backend, *arguments)
+    assert 0 < gpu.counts.launches <= 7
+    assert gpu.counts.syncs == gpu.counts.bytes_to_device == 0
+
+
+@pytest.mark.parametrize("n_classes", [3, 1500])
+def test_a_level_of_cart_keeps_to_its_memory(n_classes, monkeypatch):
+    """The nodes are listed in several turns. So many classes push even small nodes off the chip."""
+    sizes = [2100, *[3] * 1100] if n_classes == 3 else [20, 3, 3, 3]
+    call = call_of(make_level(sizes, "gini", n_classes=[n_classes], n_features=2, n_drawn=2))
+    with emulated_gpu(), KERNELS.active(), KERNELS.backend() as backend:
+        arguments = arguments_on(backend, call)
+        backend.batch_bytes, allocate, living, peaks = 2**17, backend.empty, [], []
+
+        def empty(shape, dtype):
+            living.append(weakref.ref(array := allocate(shape, dtype)))
+            peaks.append(sum(each().nbytes for each in living if each() is not None))
+            return array
+
+        monkeypatch.setattr(backend, "empty", empty)
+        split_rows(backend, *arguments.values())
+        assert_same_bits(backend.to_host(arguments["growth"].nodes), call.after.growth.nodes)
+    assert backend.batch_bytes // 2 < max(peaks) <= backend.batch_bytes
+
+
 def test_graphs_keep_their_memory_when_batches_need_labels_of_different_widths(monkeypatch):
     start = Grower.__init__
 
@@ -167,7 +223,7 @@ def test_graphs_keep_their_memory_when_batches_need_labels_of_different_widths(m
         start(self, backend, *arguments)
         assert self.batch_size == 33  # the fewest trees of depth 10 that need int32 labels
 
-    X, y = np.arange(68)[:, None] % 3, np.arange(68) % 34
+    X, y = np.arange(130)[:, None] % 3, np.arange(130) % 65  # batches of 33 and 32 trees
     expected = fit(X, y, max_depth=10)
     monkeypatch.setattr(Grower, "__init__", start_with_uneven_batches)
     with emulated_gpu(), KERNELS.active():

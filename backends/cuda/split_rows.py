@@ -1,0 +1,109 @@
+"""Launches split_rows.cu: which blocks take a node of each size, and the memory that they get."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.launcher import DEFAULT_SHARED_BYTES, Kernel, kernel
+from gpuboost.backends.cuda.translate import criterion_source
+from gpuboost.backends.layout import Array, Growth, Ranks, Rule, Targets, Work
+from gpuboost.formulas.criteria import Criterion
+from gpuboost.formulas.fixed_point import wide_bits
+
+
+class Tier(NamedTuple):
+    threads: int
+    n_tallies: int  # 32-bit words of shared memory, and at least 256 for each warp
+
+
+# The first tier takes nodes of up to FIRST_TIER_ROWS, each next one 2**TIER_BITS times as many,
+# and the last all the rest. Those two differ only in how many workspaces the memory can hold.
+TIERS = Tier(32, 1024), Tier(128, 3072), Tier(512, 11264), Tier(512, 11264)
+FIRST_TIER_ROWS, TIER_BITS = 128, 4
+THREADS_PER_MULTIPROCESSOR = 512  # all that fit, at the 128 registers that each takes
+JOBS_PER_BLOCK = 4
+SPLIT_WORDS = 4
+STATIC_SHARED_BYTES = 1024  # at most
+LISTING_THREADS = 256
+
+_CONSTANTS = (
+    ("N_TIERS", len(TIERS)),
+    ("FIRST_TIER_ROWS", FIRST_TIER_ROWS),
+    ("TIER_BITS", TIER_BITS),
+    ("SPLIT_WORDS", SPLIT_WORDS),
+)
+
+
+def split_rows(
+    backend: CudaBackend,
+    ranks: Ranks,
+    targets: Targets,
+    growth: Growth,
+    work: Work,
+    rule: Rule,
+    criterion: Criterion,
+) -> None:
+    source, cupy = criterion_source(criterion, _CONSTANTS), backend.cupy
+    n_lines, n_outputs, n_rows = targets.values.shape
+    n_channels = targets.n_labels if targets.labelled else n_outputs
+    n_features = rule.features.shape[1]
+    n_drawn = min(rule.n_drawn, n_features)
+    problem = (
+        *(ranks.by_feature, ranks.by_feature.itemsize, n_rows, *ranks[1:]),
+        *(cupy.ascontiguousarray(targets.weights), wide_bits(n_rows)),
+        *(cupy.ascontiguousarray(targets.values), n_outputs * n_rows if n_lines > 1 else 0),
+        *(targets.channels, n_outputs, n_channels, targets.labelled, targets.centred),
+        *(rule.features, n_features, n_drawn, rule.random, rule.min_leaf, rule.min_split),
+        *(growth.nodes, growth.rows, growth.limits),
+    )
+    # Three lines of sums over the count, the weight and the channels, and the outputs' centres.
+    n_sums = 3 * (2 + n_channels) + n_outputs
+    search = _Search(backend, kernel(backend, source, "search_nodes"), problem, n_sums)
+
+    # The lists take up to an eighth of the budget.
+    step = max(1, backend.batch_bytes // (8 * 8 * len(TIERS)))
+    for done in range(0, work.n_nodes, step):
+        n_nodes = min(step, work.n_nodes - done)
+        counters = cupy.zeros((3, len(TIERS)), np.int64)  # lengths, and two launches' tickets
+        lists = backend.empty((len(TIERS), n_nodes), np.int64)
+        span = growth.nodes, work.first_node + done, n_nodes
+        grid = (-(-n_nodes // LISTING_THREADS),)
+        listing = kernel(backend, source, "list_nodes")
+        listing(grid, LISTING_THREADS, *span, rule.min_split, counters[0], lists)
+        for at, tier in enumerate(TIERS):
+            most = n_rows if at + 1 == len(TIERS) else FIRST_TIER_ROWS << at * TIER_BITS
+            own = [line[at : at + 1] for line in (counters[0], counters[1], counters[2])]
+            search.run(tier, min(most, n_rows), n_nodes * n_drawn, lists[at], *own)
+            if most >= n_rows:
+                break
+
+
+class _Search(NamedTuple):
+    backend: CudaBackend
+    launch: Kernel
+    problem: tuple[Any, ...]
+    n_sums: int
+
+    def run(
+        self, tier: Tier, n_rows: int, n_pairs: int, listed: Array, length: Array, *tickets: Array
+    ) -> None:
+        """Search the ``listed`` nodes, of up to ``n_rows`` each.
+
+        There is always one block, even if its workspace alone exceeds the budget.
+        """
+        backend, n_words = self.backend, self.n_sums + 2 * n_rows
+        shared = 4 * tier.n_tallies + 8 * n_words
+        in_shared = shared + STATIC_SHARED_BYTES <= DEFAULT_SHARED_BYTES
+        n_global = 0 if in_shared else n_words
+        block_bytes = 8 * (n_global + JOBS_PER_BLOCK * SPLIT_WORDS)
+        filling = backend.multiprocessors * THREADS_PER_MULTIPROCESSOR // tier.threads
+        n_blocks = max(1, min(filling, n_pairs, backend.batch_bytes * 7 // 8 // block_bytes))
+        n_jobs = JOBS_PER_BLOCK * n_blocks
+        jobs = listed, length, n_jobs, backend.empty((n_jobs, SPLIT_WORDS), np.int64)
+        workspaces = backend.empty((max(1, n_blocks * n_global),), np.int64)
+        arguments = *self.problem, *jobs, workspaces, n_words, in_shared, tier.n_tallies
+        for last, ticket in enumerate(tickets):
+            self.launch(
+                (n_blocks,), tier.threads, *arguments, last, ticket, shared=shared - 8 * n_global
+            )
