@@ -35,6 +35,10 @@ _CONSTANTS = (
 )
 
 
+def source_for(criterion: Criterion) -> str:
+    return criterion_source(criterion, _CONSTANTS)
+
+
 def split_rows(
     backend: CudaBackend,
     ranks: Ranks,
@@ -44,7 +48,7 @@ def split_rows(
     rule: Rule,
     criterion: Criterion,
 ) -> None:
-    source, cupy = criterion_source(criterion, _CONSTANTS), backend.cupy
+    source, cupy = source_for(criterion), backend.cupy
     n_lines, n_outputs, n_rows = targets.values.shape
     n_channels = targets.n_labels if targets.labelled else n_outputs
     n_features = rule.features.shape[1]

@@ -123,7 +123,7 @@ def test_kernels_stand_in_for_the_hot_operations(backend):
     """A kernel whose name is misspelt would quietly leave the array code to run."""
     offered = {name for name in OPERATIONS if hasattr(backend.kernels, name)}
     assert offered >= {"encode", "histogram", "split_histograms", "partition", "traverse"}
-    assert backend.name == "cpu" or offered >= CART_OPERATIONS
+    assert offered >= CART_OPERATIONS
     for name in offered:
         kernel, definition = getattr(backend.kernels, name), OPERATIONS[name]
         assert [*inspect.signature(kernel).parameters] == [

@@ -12,7 +12,8 @@ import pytest
 
 import gpuboost as gb
 from gpuboost.backends.cuda.launcher import OPTIONS, declared_kernels
-from gpuboost.backends.cuda.translate import criterion_source, fixed_source
+from gpuboost.backends.cuda.split_rows import source_for
+from gpuboost.backends.cuda.translate import fixed_source
 from gpuboost.ensemble import derivatives
 from gpuboost.formulas.criteria import SQUARES
 from gpuboost.ops.split_rows import split_rows
@@ -23,7 +24,7 @@ from ...emulator.nvrtc import compile_for
 from ...ops.levels import CRITERIA, call_of, make_level
 from ...ops.watching import arguments_on, compare_on
 from ...support import assert_same_bits, fit, make_table, predictions
-from ...targets import TARGETS, emulated_gpu
+from ...targets import NUMPY, TARGETS, emulated_gpu
 
 pytestmark = pytest.mark.emulated
 
@@ -67,7 +68,7 @@ def forests(device):
 
 @cache
 def expected_forests():
-    with gb.config_context(kernels=False):
+    with NUMPY.active():
         return list(forests("cpu"))
 
 
@@ -104,7 +105,7 @@ def test_the_unedited_kernels_pass_what_the_edited_ones_must_fail(job):
 @pytest.mark.parametrize("name", GUARDS)
 def test_taking_out_a_barrier_or_an_atomic_is_caught(name):
     text, number = GUARDS[name]
-    is_sorted_route = text in criterion_source(SQUARES, ()) and text not in fixed_source()
+    is_sorted_route = text in source_for(SQUARES) and text not in fixed_source()
 
     def take_out(source):
         # A file is found by its opening, since parameters are filled in further down.
@@ -137,20 +138,30 @@ def sources():
                 weights = np.linspace(1, 2, 30) if weighted else None
                 predictions(fit(X, y, weights, **options, **extra), X)
         gb.DecisionTreeClassifier(device="cuda").fit(X, y).apply(X)
-        with KERNELS.backend() as backend:
-            for criterion in CRITERIA:
-                compare_on(backend, call_of(make_level([9], criterion)))
     assert set(gpu.counts.kernels) == set(declared_kernels("".join(FILES.values())))
     return list(found)
+
+
+def check_build(source, architecture):
+    ptx, _ = compile_for(source, architecture, OPTIONS)
+    assert ptx.count(".entry ") == source.count("__global__")
+    # The assembler is free to fuse arithmetic that names no rounding mode.
+    assert not re.findall(r"\b(?:fma\.\S+|(?:add|sub|mul)\.f64)", ptx)
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90])
 def test_nvrtc_builds_every_kernel_and_leaves_nothing_to_fuse(sources, architecture):
     for source in sources:
-        ptx, _ = compile_for(source, architecture, OPTIONS)
-        assert ptx.count(".entry ") == source.count("__global__")
-        # The assembler is free to fuse arithmetic that names no rounding mode.
-        assert not re.findall(r"\b(?:fma\.\S+|(?:add|sub|mul)\.f64)", ptx)
+        check_build(source, architecture)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, (criterion, _) in CRITERIA.items() if criterion != SQUARES]
+)
+def test_nvrtc_builds_the_other_criteria(name):
+    """Only their formulas differ, so one architecture will do."""
+    pytest.importorskip("cuda.bindings.nvrtc")
+    check_build(source_for(CRITERIA[name][0]), 90)
 
 
 def cost_of_a_tree(n_rows, max_depth):
@@ -195,7 +206,7 @@ def test_a_level_of_cart_takes_a_few_launches_and_never_syncs():
     assert gpu.counts.syncs == gpu.counts.bytes_to_device == 0
 
 
-@pytest.mark.parametrize("n_classes", [3, 1500])
+@pytest.mark.parametrize("n_classes", [3, 2000])
 def test_a_level_of_cart_keeps_to_its_memory(n_classes, monkeypatch):
     """The nodes are listed in several turns. So many classes push even small nodes off the chip."""
     sizes = [2100, *[3] * 1100] if n_classes == 3 else [20, 3, 3, 3]
