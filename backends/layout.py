@@ -83,7 +83,7 @@ class Targets(NamedTuple):
     channels: Array  # int64[O + 1]: where each output's channels start
     labelled: bool  # whether a value is the number of its class's channel, and not an amount
     centred: bool  # whether adding a constant to the values leaves the gains as they are
-    n_labels: int = 0  # if labelled, the last of ``channels``: a GPU's host cannot read it freely
+    n_channels: int  # the last of ``channels``, which would cost a GPU a sync to read
 
 
 class Rule(NamedTuple):

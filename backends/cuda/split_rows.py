@@ -50,19 +50,18 @@ def split_rows(
 ) -> None:
     source, cupy = source_for(criterion), backend.cupy
     n_lines, n_outputs, n_rows = targets.values.shape
-    n_channels = targets.n_labels if targets.labelled else n_outputs
     n_features = rule.features.shape[1]
     n_drawn = min(rule.n_drawn, n_features)
     problem = (
         *(ranks.by_feature, ranks.by_feature.itemsize, n_rows, *ranks[1:]),
         *(cupy.ascontiguousarray(targets.weights), wide_bits(n_rows)),
         *(cupy.ascontiguousarray(targets.values), n_outputs * n_rows if n_lines > 1 else 0),
-        *(targets.channels, n_outputs, n_channels, targets.labelled, targets.centred),
+        *(targets.channels, n_outputs, targets.n_channels, targets.labelled, targets.centred),
         *(rule.features, n_features, n_drawn, rule.random, rule.min_leaf, rule.min_split),
         *(growth.nodes, growth.rows, growth.limits),
     )
     # Three lines of sums over the count, the weight and the channels, and the outputs' centres.
-    n_sums = 3 * (2 + n_channels) + n_outputs
+    n_sums = 3 * (2 + targets.n_channels) + n_outputs
     search = _Search(backend, kernel(backend, source, "search_nodes"), problem, n_sums)
 
     # The lists take up to an eighth of the budget.
