@@ -3,15 +3,14 @@
 Routines take the desk alone, since Numba copies every field of every array that a call passes.
 """
 
+from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from numba import types
 
 from gpuboost.backends.cpu.compiling import intrinsic
 from gpuboost.backends.cpu.criteria import LINE
 from gpuboost.backends.cpu.sorting import COUNTERS
-from gpuboost.backends.layout import Array
 
 # The head has the job's numbers,
 N_ROWS, N_FEATURES, N_COLUMNS, N_OUTPUTS, N_CHANNELS, CODE_BYTES = range(6)
@@ -35,18 +34,19 @@ BIN_WORDS = 2**16
 PADDING = 40
 
 
-def part_sizes(n_rows: int, n_columns: int, n_outputs: int, n_channels: int) -> Array:
+@lru_cache(maxsize=16)
+def part_sizes(n_rows: int, n_columns: int, n_outputs: int, n_channels: int) -> tuple[int, ...]:
     """The words in each part."""
     sizes = [
-        7 * LINE,
+        5 * LINE,
         COUNTERS // 2,
         *[n_channels] * 5,
-        3 * n_columns,
+        4 * n_columns,
         n_channels * LINE,
         BIN_WORDS,
     ]
     sizes += [n_rows // 2, n_rows // 2, n_rows * (1 + n_outputs), n_rows, n_rows]
-    return (np.array(sizes) + PADDING) & -8
+    return tuple((size + PADDING) & -8 for size in sizes)
 
 
 def _reader(dtype: Any) -> Any:

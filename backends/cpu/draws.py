@@ -10,7 +10,14 @@ from gpuboost.backends.cpu.desk import floats, longs, shorts
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import load_like, pointer, recast
 from gpuboost.backends.cpu.node_rows import gather_codes
-from gpuboost.backends.cpu.sorting import FEW_KEYS, PLACE_BITS, count_below, sort_keys
+from gpuboost.backends.cpu.sorting import (
+    FEW_KEYS,
+    PLACE_BITS,
+    PLACE_MASK,
+    count_below,
+    sort_codes,
+    survey,
+)
 from gpuboost.backends.cpu.split import feature_priority
 from gpuboost.backends.cpu.translate import inline
 from gpuboost.formulas import criteria
@@ -42,11 +49,14 @@ def _lowest_first(keys: Pointer, n_keys: int, n_wanted: int, counters: Pointer) 
             low[size] = keys[place]
             size += keys[place] >> PLACE_BITS < bound
         bound *= 2
-    if size > FEW_KEYS:
-        return sort_keys(low, spare, size, KEY_RANGE - 1, counters)
-    priorities = recast(spare, np.int32)
+    priorities = recast(pointer(spare, n_keys), np.int32)
     for at in range(size):
         priorities[at] = (low[at] >> PLACE_BITS) - KEY_RANGE // 2
+    if size > FEW_KEYS:
+        order = sort_codes(priorities, -KEY_RANGE // 2, size, KEY_RANGE - 1, keys, spare, counters)
+        for at in range(size):
+            keys[at] = low[order[at] & PLACE_MASK]
+        return keys
     count_below(priorities, size, counters)
     for at in range(size):
         keys[counters[at]] = low[at]
@@ -65,10 +75,10 @@ def cut_at_random(desk: Pointer, feature: int, priority: int) -> float:
         else:
             below, above = _gather_values(desk, start, 0.0, values)
     else:
-        base, top = gather_codes(desk, feature, shorts(desk, on.MEMBERS), size)
+        base, top = survey(gather_codes(desk, feature, shorts(desk, on.MEMBERS), size), size, None)
         lowest = pointer(floats(desk, on.LOWEST), longs(desk, on.OFFSETS)[feature])
         highest = pointer(floats(desk, on.HIGHEST), longs(desk, on.OFFSETS)[feature])
-        below, above = highest[base + 1], lowest[top]
+        below, above = highest[min(base + 1, top)], lowest[top]
         for at in range(size):
             values[at] = lowest[codes[at]]
     threshold: float = random_threshold(below, above, priority)

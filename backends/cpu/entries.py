@@ -10,35 +10,75 @@ from gpuboost.backends.cpu import desk as on
 from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
 from gpuboost.backends.cpu.desk import BIN_WORDS, longs, shorts
 from gpuboost.backends.cpu.members import Pointer
-from gpuboost.backends.cpu.memory import pointer
+from gpuboost.backends.cpu.memory import add_pair, load_like, pointer
+from gpuboost.backends.cpu.node_rows import column_of, gather_codes
 from gpuboost.backends.cpu.sorting import (
     FEW_BITS,
     FEW_KEYS,
     PLACE_BITS,
     PLACE_MASK,
     count_below,
-    sort_keys,
+    sort_codes,
+    survey,
 )
 
 
 @routine
-def order_entries(desk: Pointer, base: int, top: int) -> tuple[Pointer, int, bool]:
-    """The keys, whose codes count from ``base``; their number; and whether they stand for bins."""
+def order_entries(desk: Pointer, feature: int) -> tuple[Pointer, int, int, bool]:
+    """The keys, their number, the code that theirs count from, and whether they stand for bins.
+
+    A ``feature`` of -1 means that CODES is filled already.
+    """
     keep_loops_plain()
-    size, span = desk[on.SIZE], top - base
-    codes, keys, counters = shorts(desk, on.CODES), longs(desk, on.KEYS), shorts(desk, on.DIGITS)
+    size, codes, keys = desk[on.SIZE], shorts(desk, on.CODES), longs(desk, on.KEYS)
+    if feature >= 0:
+        n_codes = longs(desk, on.OFFSETS)[feature + 1] - longs(desk, on.OFFSETS)[feature]
+        is_plain = desk[on.N_PRESENT] == 1 and desk[on.MIN_LEAF] == 1
+        if is_plain and n_codes <= min(size, BIN_WORDS // 2):
+            return keys, _sum_column(desk, feature, n_codes), 0, True
+        gather_codes(desk, feature, shorts(desk, on.MEMBERS), size)
+    counters, marked = shorts(desk, on.DIGITS), shorts(desk, on.SPARE_KEYS)
+    base, top = survey(codes, size, marked) if size <= FEW_KEYS else survey(codes, size, None)
+    base = min(base, top)
+    span = top - base
     if span <= size and (span + 1) * (desk[on.N_PRESENT] + 2) <= BIN_WORDS:
-        return keys, _sum_by_code(desk, base, span), True
-    if size <= FEW_KEYS and span < 1 << 31 - FEW_BITS:
+        return keys, _sum_by_code(desk, base, span), base, True
+    if size <= FEW_KEYS and top < 1 << 31 - FEW_BITS:
+        count_below(marked, size, counters)
         for at in range(size):
-            codes[at] = max(codes[at] - base, 0) << FEW_BITS | at
-        count_below(codes, size, counters)
+            keys[counters[at]] = np.int64(codes[at]) << PLACE_BITS | at
+        return keys, size, 0, False
+    spare = longs(desk, on.SPARE_KEYS)
+    return sort_codes(codes, base, size, span, keys, spare, counters), size, base, False
+
+
+@routine
+def _sum_column(desk: Pointer, feature: int, n_codes: int) -> int:
+    """``_sum_by_code`` for one channel, straight from the table."""
+    records, bins, members = longs(desk, on.RECORDS), longs(desk, on.BINS), shorts(desk, on.MEMBERS)
+    size = desk[on.SIZE]
+    for at in range(2 * n_codes):
+        bins[at] = 0
+    start, stride = column_of(desk, feature, size)
+    if desk[on.CODE_BYTES] == 1:
         for at in range(size):
-            keys[counters[at]] = np.int64(codes[at] >> FEW_BITS) << PLACE_BITS | at
-        return keys, size, False
-    for at in range(size):
-        keys[at] = max(codes[at] - base, 0) << PLACE_BITS | at
-    return sort_keys(keys, longs(desk, on.SPARE_KEYS), size, span, counters), size, False
+            code = np.int64(load_like(start + members[at] * stride, np.uint8(0)))
+            add_pair(pointer(bins, 2 * code), pointer(records, 2 * at))
+    else:
+        for at in range(size):
+            code = np.int64(load_like(start + members[at] * stride, np.int32(0)))
+            add_pair(pointer(bins, 2 * code), pointer(records, 2 * at))
+    return _list_bins(longs(desk, on.KEYS), bins, n_codes, 2)
+
+
+@routine
+def _list_bins(keys: Pointer, bins: Pointer, n_codes: int, width: int) -> int:
+    keep_loops_plain()
+    n_entries = 0
+    for code in range(n_codes):
+        keys[n_entries] = code * (PLACE_MASK + 2)  # both its code and its place
+        n_entries += bins[code * width] != 0
+    return n_entries
 
 
 @routine
@@ -52,8 +92,7 @@ def _sum_by_code(desk: Pointer, base: int, span: int) -> int:
         bins[at] = 0
     if stride == 2 and not is_labelled:
         for at in range(size):
-            own = pointer(bins, 2 * max(codes[at] - base, 0))
-            own[0], own[1] = own[0] + records[2 * at], own[1] + records[2 * at + 1]
+            add_pair(pointer(bins, 2 * max(codes[at] - base, 0)), pointer(records, 2 * at))
     elif stride == 2:
         for at in range(size):
             own, weight = pointer(bins, width * max(codes[at] - base, 0)), records[2 * at]
@@ -61,16 +100,13 @@ def _sum_by_code(desk: Pointer, base: int, span: int) -> int:
             own[1 + records[2 * at + 1]] += weight
     else:
         for at in range(size):
-            add_record(
+            own, record = (
                 pointer(bins, width * max(codes[at] - base, 0)),
                 pointer(records, at * stride),
-                stride,
-                is_labelled,
             )
-    n_entries = 0
-    for code in range(span + 1):
-        keys[n_entries] = code << PLACE_BITS | code
-        n_entries += bins[code * width] != 0
+            own[0] += record[0]
+            add_channels(pointer(own, 1), 1, record, stride, is_labelled)
+    n_entries = _list_bins(keys, bins, span + 1, width)
     if desk[on.MIN_LEAF] > 1:
         counts, before = pointer(bins, (span + 1) * width), longs(desk, on.SPARE_KEYS)
         for code in range(span + 1):
@@ -84,12 +120,11 @@ def _sum_by_code(desk: Pointer, base: int, span: int) -> int:
 
 
 @routine
-def add_record(sums: Pointer, record: Pointer, size: int, is_labelled: int) -> None:
-    """``sums`` is laid out as a bin."""
+def add_channels(sums: Pointer, step: int, record: Pointer, size: int, is_labelled: int) -> None:
+    """Add a record's amounts to the channels' ``sums``, which lie ``step`` apart."""
     keep_loops_plain()
-    sums[0] += record[0]
     for word in range(1, size):
         if is_labelled:
-            sums[1 + record[word]] += record[0]
+            sums[record[word] * step] += record[0]
         else:
-            sums[word] += record[word]
+            sums[(word - 1) * step] += record[word]

@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from gpuboost.backends.cpu.compiling import intrinsic
 
@@ -62,11 +63,17 @@ def prefetch(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
-def address_of(typing: Any, items: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.ptrtoint(_first_item(context, builder, items, values[0]), INT64)
+def addresses_of(typing: Any, items: Any) -> Any:
+    """Where each of a tuple of pointers and C-ordered arrays starts."""
+    if any(getattr(kind, "layout", "C") != "C" for kind in items):
+        raise TypeError("The arrays must be contiguous.")
 
-    return types.int64(items), generate
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(items, cgutils.unpack_tuple(builder, values[0]), strict=True)
+        starts = [builder.ptrtoint(_first_item(context, builder, *pair), INT64) for pair in pairs]
+        return context.make_tuple(builder, signature.return_type, starts)
+
+    return types.UniTuple(types.int64, len(items))(items), generate
 
 
 @intrinsic
@@ -77,6 +84,17 @@ def load_like(typing: Any, address: Any, example: Any) -> Any:
         return builder.load(builder.inttoptr(values[0], values[1].type.as_pointer()), align=1)
 
     return example(types.int64, example), generate
+
+
+@intrinsic
+def add_pair(typing: Any, sums: Any, addends: Any) -> Any:
+    """Add two neighbouring int64 at once."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pairs = [builder.bitcast(each, ir.VectorType(INT64, 2).as_pointer()) for each in values]
+        builder.store(builder.add(*(builder.load(at, align=8) for at in pairs)), pairs[0], align=8)
+
+    return types.none(sums, addends), generate
 
 
 @intrinsic

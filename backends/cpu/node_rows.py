@@ -16,10 +16,8 @@ from gpuboost.backends.cpu.translate import inline
 from gpuboost.backends.layout import BEGIN, END, TREE
 from gpuboost.formulas import criteria, fixed_point
 
-# A node's rows are fetched ahead if they are few and short enough to stay in cache.
-PREFETCH_ROWS, PREFETCH_BYTES = 512, 256
-# In a node with less than a row for every this many bytes of a column, codes are read by row.
-SPARSE_BYTES = 32
+# Rows are fetched ahead, and read by row, if they are few and short enough to stay in cache.
+PREFETCH_ROWS, PREFETCH_BYTES = 1024, 256
 
 scale_for = inline(fixed_point.scale_for)
 centre_of, reach_of = inline(criteria.centre_of), inline(criteria.reach_of)
@@ -78,18 +76,21 @@ def lay_out_rows(desk: Pointer, node: Pointer) -> bool:
         floats(desk, on.RECORDS),
     )
     rows, (weights, values) = rows_of(desk, node, members), _targets_of(desk, node)
-    stride, size, peak = 1 + desk[on.N_OUTPUTS], 0, 0
+    stride, size, peak, least, greatest = 1 + desk[on.N_OUTPUTS], 0, 0, np.inf, -np.inf
     for at in range(node[END] - node[BEGIN]):
         row = rows[at]
-        bits = load_like(weights + 8 * row, np.int64(0))
-        members[size], records[size * stride] = row, bits
-        size, peak = size + (bits > 0), max(peak, bits)
+        bits, value = load_like(weights + 8 * row, np.int64(0)), load_like(values + 8 * row, 0.0)
+        if bits > 0:
+            members[size], records[size * stride], given[size * stride + 1] = row, bits, value
+            size, peak = size + 1, max(peak, bits)
+            least, greatest = min(least, value), max(greatest, value)
     desk[on.SIZE], is_impure, reach, centres = size, False, 0, floats(desk, on.RUNNING)
     for output in range(stride - 1):
-        column, least, greatest = values + 8 * output * desk[on.N_ROWS], np.inf, -np.inf
-        for at in range(size):
-            given[at * stride + 1 + output] = value = load_like(column + 8 * members[at], 0.0)
-            least, greatest = min(least, value), max(greatest, value)
+        if output:
+            column, least, greatest = values + 8 * output * desk[on.N_ROWS], np.inf, -np.inf
+            for at in range(size):
+                given[at * stride + 1 + output] = value = load_like(column + 8 * members[at], 0.0)
+                least, greatest = min(least, value), max(greatest, value)
         is_impure |= least < greatest
         centres[output] = centre_of(least, greatest, desk[on.CENTRED])
         reach = max(reach, reach_of(least, greatest, centres[output]))
@@ -152,24 +153,23 @@ def _number_classes(desk: Pointer) -> None:
 
 
 @routine
-def gather_codes(desk: Pointer, feature: int, rows: Pointer, size: int) -> tuple[int, int]:
-    """Fill CODES. Returns the code before the least present one, and the greatest."""
-    stride = width = desk[on.CODE_BYTES]
-    start = desk[on.BY_FEATURE] + feature * desk[on.N_ROWS] * width
-    if size * SPARSE_BYTES < desk[on.N_ROWS] * width:
-        start, stride = desk[on.BY_ROW] + feature * width, desk[on.N_FEATURES] * width
-    if width == 1:
-        return _gather(start, stride, np.uint8(0), rows, size, shorts(desk, on.CODES))
-    return _gather(start, stride, np.int32(0), rows, size, shorts(desk, on.CODES))
+def column_of(desk: Pointer, feature: int, size: int) -> tuple[int, int]:
+    """The address of row 0's code and the bytes from row to row, for a node of this size."""
+    width = desk[on.CODE_BYTES]
+    if size <= PREFETCH_ROWS:
+        return desk[on.BY_ROW] + feature * width, desk[on.N_FEATURES] * width
+    return desk[on.BY_FEATURE] + feature * desk[on.N_ROWS] * width, width
 
 
 @routine
-def _gather(
-    start: int, stride: int, example: Pointer, rows: Pointer, size: int, codes: Pointer
-) -> tuple[int, int]:
+def gather_codes(desk: Pointer, feature: int, rows: Pointer, size: int) -> Pointer:
+    """Fill CODES, and return it."""
     keep_loops_plain()
-    base, top = np.uint64(2**63), np.uint64(0)
-    for at in range(size):
-        codes[at] = code = np.uint64(load_like(start + rows[at] * stride, example))
-        base, top = min(base, code - np.uint64(1)), max(top, code)
-    return np.int64(min(base, top)), np.int64(top)
+    (start, stride), codes = column_of(desk, feature, size), shorts(desk, on.CODES)
+    if desk[on.CODE_BYTES] == 1:
+        for at in range(size):
+            codes[at] = load_like(start + rows[at] * stride, np.uint8(0))
+    else:
+        for at in range(size):
+            codes[at] = load_like(start + rows[at] * stride, np.int32(0))
+    return codes

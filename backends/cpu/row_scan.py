@@ -11,7 +11,7 @@ from gpuboost.backends.cpu import desk as on
 from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
 from gpuboost.backends.cpu.criteria import BLOCK, LINE, WIDTH, score
 from gpuboost.backends.cpu.desk import longs
-from gpuboost.backends.cpu.entries import add_record
+from gpuboost.backends.cpu.entries import add_channels
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import pointer, recast
 from gpuboost.backends.cpu.scan import left_is_heavier
@@ -19,7 +19,7 @@ from gpuboost.backends.cpu.sorting import PLACE_BITS, PLACE_MASK
 from gpuboost.formulas.splitting import NO_GAIN
 
 # The lines of CANDIDATES. The last two are the gains with missing rows right, and left.
-LEFT_WEIGHTS, STOPS, COUNTS, SLOTS, GAINS = range(0, 5 * LINE, LINE)
+LEFT_WEIGHTS, STOPS, COUNTS, GAINS = range(0, 4 * LINE, LINE)
 
 
 @routine
@@ -37,12 +37,14 @@ def scan_entries(
         missing[word] = 0
     keys[size] = -1
     while np.uint64(keys[n_missing]) <= np.uint64(PLACE_MASK):
-        add_record(missing, pointer(records, keys[n_missing] * stride), stride, is_labelled)
+        record = pointer(records, keys[n_missing] * stride)
+        missing[0] += record[0]
+        add_channels(pointer(missing, 1), 1, record, stride, is_labelled)
         n_missing += 1
     if size == n_missing or size == 1:
         return NO_GAIN, 0, 0
-    for channel in range(0 if is_single else n_channels):
-        running[channel] = missing[1 + channel]
+    for word in range(0 if is_single else 1 + n_channels):
+        running[word] = missing[word]
     left_weights, stops, lefts = (
         pointer(lines, LEFT_WEIGHTS),
         pointer(lines, STOPS),
@@ -65,17 +67,7 @@ def scan_entries(
                 n_candidates += np.uint64(key ^ following) > np.uint64(PLACE_MASK)
                 key = following
         else:
-            slots = pointer(lines, SLOTS - first)
-            for at in range(first, last):
-                weight, following = weight + records[stride * (key & PLACE_MASK)], keys[at + 1]
-                left_weights[n_candidates], stops[n_candidates], slots[at] = (
-                    weight,
-                    at + 1,
-                    n_candidates,
-                )
-                n_candidates += np.uint64(key ^ following) > np.uint64(PLACE_MASK)
-                key = following
-            _sum_channels(desk, pointer(keys, first), last - first, records, stride, is_labelled)
+            n_candidates = _sum_channels(desk, keys, first, last, records, stride, is_labelled)
         for at in range(n_candidates if needs_counts else 0):
             counts[at] = before[stops[at]]
         for at in range(WIDTH):  # fills the last vector with splits that leave no rows on the left
@@ -113,25 +105,40 @@ def scan_entries(
 
 @routine
 def _sum_channels(
-    desk: Pointer, keys: Pointer, size: int, records: Pointer, stride: int, is_labelled: int
-) -> None:
-    """Overwrite each channel's line of LEFTS for one block, going on from RUNNING."""
+    desk: Pointer,
+    keys: Pointer,
+    first: int,
+    last: int,
+    records: Pointer,
+    stride: int,
+    is_labelled: int,
+) -> int:
+    """Make the candidates of a block, going on from the bin RUNNING. Returns their number."""
     keep_loops_plain()
-    running, ends, slots = (
+    running, lefts, lines = (
         longs(desk, on.RUNNING),
-        longs(desk, on.ENDS),
-        pointer(longs(desk, on.CANDIDATES), SLOTS),
+        longs(desk, on.LEFTS),
+        longs(desk, on.CANDIDATES),
     )
-    word = 1
-    for channel in range(desk[on.N_PRESENT]):
-        amount, left = running[channel], pointer(longs(desk, on.LEFTS), channel * LINE)
-        if is_labelled:
-            for at in range(size):
-                record = pointer(records, (keys[at] & PLACE_MASK) * stride)
-                amount += record[0] & -np.int64(record[word] == channel)
-                left[slots[at]] = amount
+    n_channels, weight, size = desk[on.N_PRESENT], running[0], 0
+    for channel in range(n_channels):
+        for at in range(0, last - first + 1, 8):
+            for lane in range(8):
+                lefts[channel * LINE + at + lane] = 0
+    for at in range(first, last):
+        record = pointer(records, stride * (keys[at] & PLACE_MASK))
+        weight += record[0]
+        lines[LEFT_WEIGHTS + size], lines[STOPS + size] = weight, at + 1
+        if is_labelled and stride == 2:
+            lefts[record[1] * LINE + size] += record[0]
         else:
-            for at in range(size):
-                amount += records[(keys[at] & PLACE_MASK) * stride + 1 + channel]
-                left[slots[at]] = amount
-        running[channel], word = amount, word + ends[channel]
+            add_channels(pointer(lefts, size), LINE, record, stride, is_labelled)
+        size += np.uint64(keys[at] ^ keys[at + 1]) > np.uint64(PLACE_MASK)
+    running[0] = weight
+    for channel in range(n_channels):
+        amount, left = running[1 + channel], pointer(lefts, channel * LINE)
+        for at in range(0, size + 1, 4):
+            for lane in range(4):
+                left[at + lane] = amount = amount + left[at + lane]
+        running[1 + channel] = amount
+    return size

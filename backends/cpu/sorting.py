@@ -9,7 +9,7 @@ from numba.core import cgutils
 
 from gpuboost.backends.cpu.compiling import intrinsic, routine
 from gpuboost.backends.cpu.members import Pointer
-from gpuboost.backends.cpu.memory import INT32, pointer
+from gpuboost.backends.cpu.memory import INT32, INT64, pointer, recast
 from gpuboost.backends.cpu.translate import Emitter
 
 PLACE_BITS = 31
@@ -20,6 +20,44 @@ FEW_KEYS = 160
 LANES = 16
 MAX_DIGIT_BITS = 11
 COUNTERS = 2 * 2**MAX_DIGIT_BITS
+
+
+@intrinsic
+def survey(typing: Any, codes: Any, size: Any, marked: Any) -> Any:
+    """The least of ``code - 1`` and the greatest code, unsigned. It pads ``codes`` to do so.
+
+    Unless ``marked`` is None, it gets ``code << FEW_BITS | place``, which has no ties.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        emitter = Emitter(builder, 8, integer=INT32)
+        vector = emitter.type_of(INT32)
+
+        def lanes(items: Any, at: Any) -> Any:
+            return builder.bitcast(builder.gep(items, [at]), vector.as_pointer())
+
+        first = emitter.spread(builder.load(given[0]))
+        builder.store(first, lanes(given[0], given[1]), align=4)
+        extremes = [cgutils.alloca_once_value(builder, emitter.constant(at)) for at in (-1, 0)]
+        with cgutils.for_range_slice(builder, INT64(0), given[1], INT64(8)) as (at, _):
+            own = builder.load(lanes(given[0], at), align=4)
+            values = builder.sub(own, emitter.constant(1)), own
+            for extreme, beats, value in zip(extremes, "<>", values, strict=True):
+                old = builder.load(extreme)
+                wins = builder.icmp_unsigned(beats, value, old)
+                builder.store(builder.select(wins, value, old), extreme)
+            if marked != types.none:
+                places = builder.or_(emitter.spread(builder.trunc(at, INT32)), vector([*range(8)]))
+                mark = builder.or_(builder.shl(own, emitter.constant(FEW_BITS)), places)
+                builder.store(mark, lanes(given[2], at), align=4)
+        results = []
+        for extreme, name in zip(extremes, ("umin", "umax"), strict=True):
+            kind, name = ir.FunctionType(INT32, [vector]), f"llvm.vector.reduce.{name}.v8i32"
+            reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+            results.append(builder.zext(builder.call(reduce, [builder.load(extreme)]), INT64))
+        return context.make_tuple(builder, signature.return_type, results)
+
+    return types.UniTuple(types.int64, 2)(codes, types.int64, marked), generate
 
 
 @intrinsic
@@ -45,10 +83,18 @@ def count_below(values: Pointer, size: int, counts: Pointer) -> None:
 
 
 @routine
-def sort_keys(keys: Pointer, spare: Pointer, size: int, top: int, counters: Pointer) -> Pointer:
-    """Sort by codes of up to ``top``. Returns ``keys`` or ``spare``, whichever holds the result."""
+def sort_codes(
+    codes: Pointer,
+    base: int,
+    size: int,
+    span: int,
+    keys: Pointer,
+    spare: Pointer,
+    counters: Pointer,
+) -> Pointer:
+    """The keys of codes less ``base``, from 0 to ``span``, in order: in ``keys`` or ``spare``."""
     n_bits = 1
-    while top >> n_bits:
+    while span >> n_bits:
         n_bits += 1
     widest = 7 if size < 200 else 9 if size < 4000 else MAX_DIGIT_BITS
     n_passes = -(-n_bits // widest)
@@ -57,11 +103,12 @@ def sort_keys(keys: Pointer, spare: Pointer, size: int, top: int, counters: Poin
     for digit in range(mask + 1):
         counters[digit] = 0
     for at in range(size):
-        counters[keys[at] >> PLACE_BITS & mask] += 1
+        code = max(codes[at] - base, 0)
+        keys[at] = code << PLACE_BITS | at
+        counters[code & mask] += 1
     for done in range(n_passes):
-        shift, total = PLACE_BITS + done * width, np.int32(0)
-        for digit in range(mask + 1):
-            counters[digit], following[digit], total = total, 0, np.int32(total + counters[digit])
+        shift = PLACE_BITS + done * width
+        _start_fronts(counters, following, mask + 1)
         if done == n_passes - 1:
             for at in range(size):
                 _deal(keys[at], shift, mask, counters, spare)
@@ -70,6 +117,18 @@ def sort_keys(keys: Pointer, spare: Pointer, size: int, top: int, counters: Poin
                 following[_deal(keys[at], shift, mask, counters, spare) >> width & mask] += 1
         keys, spare, counters, following = spare, keys, following, counters
     return keys
+
+
+@routine
+def _start_fronts(counters: Pointer, following: Pointer, size: int) -> None:
+    """Turn counts into the sums before them, two to a word, and clear the next pass's."""
+    pairs, total = recast(counters, np.int64), 0
+    for at in range(size // 2):
+        pair = pairs[at]
+        pairs[at] = total + (pair << 32)
+        total += (pair + (pair << 32) >> 32) * (2**32 + 1)
+    for at in range(size):
+        following[at] = 0
 
 
 @routine

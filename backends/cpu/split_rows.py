@@ -13,7 +13,7 @@ from gpuboost.backends.cpu.desk import floats, longs, shorts
 from gpuboost.backends.cpu.draws import cut_at_random, order_features
 from gpuboost.backends.cpu.entries import order_entries
 from gpuboost.backends.cpu.members import Pointer, size_of
-from gpuboost.backends.cpu.memory import address_of, atomic_add, pointer, prefetch, recast
+from gpuboost.backends.cpu.memory import addresses_of, atomic_add, pointer, prefetch, recast
 from gpuboost.backends.cpu.node_rows import fetch_ahead, gather_codes, lay_out_rows, rows_of
 from gpuboost.backends.cpu.row_scan import scan_entries
 from gpuboost.backends.cpu.sorting import PLACE_BITS, PLACE_MASK
@@ -60,26 +60,25 @@ def split_rows(
     rule: Rule,
     criterion: Criterion,
 ) -> None:
-    team, X, n_channels = backend.team, ranks.X, int(targets.channels[-1])
+    team, X, n_channels = backend.team, ranks.X, targets.n_channels
     (n_lines, n_outputs, n_rows), n_columns = targets.values.shape, rule.features.shape[1]
     # In the order of the desk's head.
-    numbers = [n_rows, len(ranks.by_feature), n_columns, n_outputs, n_channels]
-    numbers += [ranks.by_feature.itemsize, targets.labelled, targets.centred, n_lines > 1]
-    numbers += [wide_bits(n_rows), criterion.degree, *rule[1:]]
-    numbers += [0, 0, 0, 0] if X is None else [X.ctypes.data, *X.strides, X.itemsize]
-    arrays = ranks.by_feature, ranks.by_row, *ranks[1:4], *targets[:3]
-    arrays += growth.nodes, growth.rows, growth.limits, rule.features
-    if not all(array.flags.c_contiguous for array in arrays):
-        raise TypeError("The arrays of the sorted route must be contiguous.")
+    numbers: Any = n_rows, len(ranks.by_feature), n_columns, n_outputs, n_channels
+    numbers += ranks.by_feature.itemsize, targets.labelled, targets.centred, n_lines > 1
+    numbers += wide_bits(n_rows), criterion.degree, *rule[1:]
+    numbers += (0, 0, 0, 0) if X is None else (X.ctypes.data, *X.strides, X.itemsize)
+    arrays: Any = *targets[:3], growth.nodes, growth.rows, growth.limits, rule.features
+    # As bytes, so that the width of the codes needs no compilation of its own.
+    arrays = ranks.by_feature.view(np.uint8), ranks.by_row.view(np.uint8), *ranks[1:4], *arrays
 
     sizes = on.part_sizes(n_rows, n_columns, n_outputs, n_channels)
-    memory = backend.spare_bytes(8 * team.n_threads * (on.HEAD_WORDS + int(sizes.sum())))
+    desks = backend.spare_bytes(8 * team.n_threads * (on.HEAD_WORDS + sum(sizes))).view(np.int64)
     tasks = np.zeros((TASKS_PER_THREAD * team.n_threads, TASK_WORDS), np.int64)
-    head = np.array([*numbers, *(array.ctypes.data for array in arrays)])
-    span, programs = (work.first_node, work.first_node + work.n_nodes), programs_of(criterion)
-    _split_rows(
-        team.summon(), programs, memory.view(np.int64), head, sizes, growth.nodes, span, tasks
+    plan, span = (
+        (np.array(numbers), arrays, sizes),
+        (work.first_node, work.first_node + work.n_nodes),
     )
+    _split_rows(team.summon(), programs_of(criterion), desks, plan, span, tasks)
 
 
 @kernel
@@ -87,29 +86,36 @@ def _split_rows(
     board: Array,
     programs: Any,
     desks: Array,
-    head: Array,
-    sizes: Array,
-    nodes: Array,
+    plan: Any,
     span: tuple[int, int],
     tasks: Array,
 ) -> None:
     keep_loops_plain()
-    desk_words = len(desks) // board[N_THREADS]
+    numbers, arrays, sizes = plan
+    addresses, desk_words = addresses_of(arrays), len(desks) // board[N_THREADS]
+    desk = pointer(desks, 0)
     for thread in range(board[N_THREADS]):
         desk, used = pointer(desks, thread * desk_words), on.HEAD_WORDS
-        for at in range(len(head)):
-            desk[at] = head[at]
+        for at in range(len(numbers)):
+            desk[at] = numbers[at]
+        for at in range(len(addresses)):
+            desk[len(numbers) + at] = addresses[at]
         for at in range(len(sizes)):
-            desk[on.FIRST_PART + at], used = address_of(pointer(desk, used)), used + sizes[at]
+            desk[on.FIRST_PART + at], used = (
+                addresses_of((pointer(desk, used),))[0],
+                used + sizes[at],
+            )
         for at in range(1 + desk[on.N_CHANNELS]):
             longs(desk, on.NOTHING)[at] = 0
-    n_tasks = _plan_tasks(nodes, span, board[N_THREADS], head[on.N_DRAWN], pointer(tasks, 0))
+    n_tasks = _plan_tasks(
+        longs(desk, on.NODES), span, board[N_THREADS], numbers[on.N_DRAWN], pointer(tasks, 0)
+    )
     share(board, n_tasks, _run_task, (programs, pointer(desks, 0), desk_words, pointer(tasks, 0)))
 
 
 @routine
 def _plan_tasks(
-    nodes: Array, span: tuple[int, int], n_threads: int, n_drawn: int, tasks: Pointer
+    nodes: Pointer, span: tuple[int, int], n_threads: int, n_drawn: int, tasks: Pointer
 ) -> int:
     keep_loops_plain()
     total = 0
@@ -174,11 +180,8 @@ def _try_features(
         priority, column = order[turn] >> PLACE_BITS, columns[order[turn] & PLACE_MASK]
         if desk[on.RANDOM]:
             cut_at_random(desk, column, priority)
-            base, top = np.int64(0), np.int64(2)
-        else:
-            base, top = gather_codes(desk, column, shorts(desk, on.MEMBERS), desk[on.SIZE])
         to_beat = task[BEST_GAIN] - (priority < task[PRIORITY])
-        keys, size, is_binned = order_entries(desk, base, top)
+        keys, size, base, is_binned = order_entries(desk, -1 if desk[on.RANDOM] else column)
         gain, code, missing_left = scan_entries(programs, desk, keys, size, is_binned, to_beat)
         if gain > to_beat:
             task[BEST_GAIN], task[PRIORITY], task[COLUMN] = gain, priority, column

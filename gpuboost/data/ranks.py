@@ -39,7 +39,9 @@ def _exact_ranks(backend: Backend, X: Array) -> Ranks:
         parts += backend.each(partial(_rank_columns, backend, keys, codes), spans)
     sizes, distinct = zip(*parts, strict=True)
     values = xp.concat(distinct)
-    offsets = backend.from_host(np.cumulative_sum(np.concat(sizes), include_initial=True))
+    n_codes = np.concat(sizes)
+    offsets = backend.from_host(np.cumulative_sum(n_codes, include_initial=True))
+    by_feature = xp.astype(by_feature, xp.uint8) if n_codes.max() <= MAX_CODES else by_feature
     return Ranks(by_feature, offsets, values, values, backend.transposed(by_feature), X)
 
 
