@@ -1,0 +1,1 @@
+"""scikit-learn's own tests, run from its installed package against gpuboost's classes."""
