@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.utils import metadata_routing
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import gpu_of
@@ -52,6 +53,7 @@ TREE_PARAMETERS = """max_depth : int or None, default=None
         CPU threads. None and -1 are every core that the process may use.
     device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
         The model is the same on every device."""
+NOT_METADATA = {"check_input": metadata_routing.UNUSED}
 
 
 class Prepared(NamedTuple):
@@ -71,6 +73,8 @@ class CartEstimator(MultiOutputMixin, Estimator):  # type: ignore[misc]
     classes_: Any
     n_classes_: Any
     _rules: ClassVar[dict[str, parameters.Rule]] = {"max_bins": parameters.BINS_OR_NONE}
+    __metadata_request__predict: ClassVar = NOT_METADATA
+    __metadata_request__predict_proba: ClassVar = NOT_METADATA
 
     @abstractmethod
     def _routes(self) -> Routes: ...

@@ -83,13 +83,19 @@ class _Forest(CartEstimator):
         return True
 
     @property
-    def estimators_samples_(self) -> list[NDArray[np.int64]]:
+    def estimator(self) -> trees.Tree:
+        """An unfitted tree with the forest's parameters."""
+        shared = self._tree_class().get_params().keys() - {"class_weight", "random_state"}
+        return self._tree_class(**{name: getattr(self, name) for name in shared})
+
+    @property
+    def estimators_samples_(self) -> list[NDArray[np.int32]]:
         check_is_fitted(self)
         n_rows, n_draws, weights = self._sampling
         if n_draws is None:
-            return [np.arange(n_rows) for _ in self.estimators_]
+            return [np.arange(n_rows, dtype=np.int32) for _ in self.estimators_]
         bootstrap = Bootstrap(HOST, n_rows, n_draws, weights)
-        return [bootstrap.rows(tree.random_state) for tree in self.estimators_]
+        return [bootstrap.rows(tree.random_state).astype(np.int32) for tree in self.estimators_]
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
@@ -114,11 +120,31 @@ class _Forest(CartEstimator):
         return sparse.hstack(paths, "csr"), np.cumsum([0, *(path.shape[1] for path in paths)])
 
     def _routes(self) -> Routes:
-        return self._joined.routes(self.estimators_, getattr(self, "voting", "soft") == "hard")
+        return self._joined.routes(self._checked_trees(), getattr(self, "voting", "soft") == "hard")
+
+    def _checked_trees(self) -> list[trees.Tree]:
+        """Users edit ``estimators_``, and the kernels trust what they are given."""
+        if not len(self.estimators_):
+            raise ValueError("estimators_ is empty; a forest needs at least one tree.")
+        for at, tree in enumerate(self.estimators_):
+            if not isinstance(tree, trees.Tree) or not hasattr(tree, "grove_"):
+                raise ValueError(f"estimators_[{at}] is not a fitted gpuboost tree: {tree!r}.")
+            if not self._has_same_table(tree):
+                raise ValueError(f"estimators_[{at}] has other columns, outputs or classes.")
+        return list(self.estimators_)
+
+    def _has_same_table(self, tree: trees.Tree) -> bool:
+        if (tree.n_features_in_, tree.n_outputs_) != (self.n_features_in_, self.n_outputs_):
+            return False
+        own, other = (getattr(each, "classes_", None) for each in (self, tree))
+        if own is other or own is None or other is None:
+            return own is other
+        pairs = zip(own, other, strict=True) if self.n_outputs_ > 1 else [(own, other)]
+        return all(ours.tolist() == theirs.tolist() for ours, theirs in pairs)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         if not self.bootstrap and self.max_samples is not None:
-            raise ValueError("`max_sample` cannot be set if `bootstrap=False`.")
+            raise ValueError("max_samples needs bootstrap=True; without it, a tree gets every row.")
         if not self.bootstrap and self.oob_score:
             raise ValueError("Out of bag estimation only available if bootstrap=True.")
         kept = members.kept_by_warm_start(self)
@@ -143,7 +169,7 @@ class _Forest(CartEstimator):
                 )
             weights = None if data.weights is None or not n_draws else backend.to_host(data.weights)
             self._sampling = X.shape[0], n_draws, weights
-            self.estimator_ = self._template()
+            self.estimator_ = self.estimator
             self.estimators_ = kept + self._grow(backend, data, len(kept), rebalances)
             self._joined = members.Joined()
             self._routes()
@@ -152,10 +178,6 @@ class _Forest(CartEstimator):
             if self.oob_score:
                 self._score_out_of_bag(backend, data)
         self.device_ = backend.name
-
-    def _template(self) -> trees.Tree:
-        shared = self._tree_class().get_params().keys() - {"class_weight", "random_state"}
-        return self._tree_class(**{name: getattr(self, name) for name in shared})
 
     def _grow(self, backend: Backend, data: Prepared, first: int, rebalances: bool) -> list[Any]:
         if first == self.n_estimators:
@@ -338,13 +360,14 @@ class RandomForestRegressor(_Forest, CartRegressor):
         """Quantiles of y given each row: (rows, quantiles), or (rows, outputs, quantiles).
 
         Each tree offers one training target from the row's leaf, so ``n_estimators`` sets the
-        resolution. One number in place of a list drops the last axis.
+        resolution. One number in place of a list drops the last axis. Fully grown trees give
+        intervals that are too narrow; a ``min_samples_leaf`` of 10 to 20 cures that.
         """
         levels = np.asarray(quantiles)
         is_valid = levels.dtype.kind in "iuf" and levels.ndim <= 1 and levels.size
         if not is_valid or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"quantiles must be numbers from 0 to 1; got {quantiles!r}.")
-        X, grove = self._check_for_prediction(X), self._joined.grove(self.estimators_)
+        X, grove = self._check_for_prediction(X), self._joined.grove(self._checked_trees())
         found = self._on_device(
             X,
             int(grove.depths.sum()),

@@ -19,7 +19,7 @@ from gpuboost.backends.layout import Array
 MAX_ROWS = 2**31 - 1
 
 
-class _NotNumbersError(ValueError, TypeError):
+class _WrongKindError(ValueError, TypeError):
     """A ValueError like all bad input, and the TypeError that scikit-learn's users expect."""
 
 
@@ -50,14 +50,14 @@ def _host_matrix(estimator: Any, X: Any) -> Array:
         kinds = dict(getattr(X, "dtypes", {})) if hasattr(X, "iloc") and X.ndim == 2 else {}
         names = [name for name, dtype in kinds.items() if dtype.kind not in "biuf"]
         where = f", which its columns {names} are not" if names else ""
-        raise _NotNumbersError(f"X must be a table of numbers{where}: {error}") from error
+        raise _WrongKindError(f"X must be a table of numbers{where}: {error}") from error
 
 
 def _host_column(values: Any, name: str) -> NDArray[Any]:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values; none may be missing.")
     if sparse.issparse(values):
-        raise ValueError(f"sparse multilabel-indicator for {name} is not supported.")
+        raise _WrongKindError(f"sparse multilabel-indicator for {name} is not supported.")
     column = np.asarray(values)
     if column.dtype.kind in "US" and not hasattr(values, "dtype"):
         # NumPy has turned whatever was not text into text, NaN too.

@@ -58,8 +58,6 @@ def weigh_classes(
         if len(each) != len(classes):
             raise ValueError("class_weight must be one dict, since y has one output.")
         by_channel = np.concatenate(list(map(compute_sample_weight, each, classes)))
-    if not (np.isfinite(by_channel) & (by_channel >= 0)).all():
-        raise ValueError(f"class_weight must be finite and not negative; got {class_weight!r}.")
     product, by_channel = xp.ones(n_rows, dtype=xp.float64), backend.from_host(by_channel)
     for at in range(len(classes)):
         product *= by_channel[channels[at, :]]

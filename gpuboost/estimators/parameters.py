@@ -58,7 +58,13 @@ POSITIVE_FLOAT = Rule(
     "a positive float", lambda value: _is_real(value) and not _is_int(value) and value > 0
 )
 BINS_OR_NONE = either(integer(2, 255), NONE)
-CLASS_WEIGHTS = Rule("a dict or a list of dicts", lambda value: isinstance(value, dict | list))
+CLASS_WEIGHTS = Rule(
+    "a dict of finite weights of at least 0, or a list of those",
+    lambda value: all(
+        isinstance(each, dict) and all(map(NOT_NEGATIVE.accepts, each.values()))
+        for each in (value if isinstance(value, list) else [value])
+    ),
+)
 
 RULES = {
     "learning_rate": NOT_NEGATIVE,

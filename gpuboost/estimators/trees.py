@@ -8,7 +8,7 @@ import numpy as np
 import sklearn.tree
 from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier
-from sklearn.utils import Bunch, metadata_routing
+from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backends.cuda.arrays import gpu_of
@@ -18,6 +18,7 @@ from gpuboost.estimators import inputs, parameters
 from gpuboost.estimators.base import documented
 from gpuboost.estimators.cart import (
     CLASS_PARAMETERS,
+    NOT_METADATA,
     TREE_PARAMETERS,
     VALUE_PARAMETERS,
     CartClassifier,
@@ -49,7 +50,6 @@ _SHARED = f"""splitter : "best" or "random", default="best"
     max_features_, n_features_in_, n_outputs_ : int
     feature_names_in_ : ndarray
         Only after fitting on a frame with string column names."""
-_UNUSED = {"check_input": metadata_routing.UNUSED}
 
 
 class _LastView:
@@ -64,9 +64,7 @@ class _LastView:
 class Tree(CartEstimator):
     """One CART tree. ``check_input`` is accepted as in scikit-learn; input is always checked."""
 
-    __metadata_request__fit: ClassVar = _UNUSED
-    __metadata_request__predict: ClassVar = _UNUSED
-    __metadata_request__predict_proba: ClassVar = _UNUSED
+    __metadata_request__fit: ClassVar = NOT_METADATA
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Fit to ``X`` (rows, columns), in which NaN means missing, and ``y`` (rows[, outputs])."""
@@ -122,7 +120,8 @@ class Tree(CartEstimator):
         y = self._validation_targets([c if gpu_of(c) is None else c.get() for c in columns])
         weights, _ = inputs.check_weights(HOST, sample_weight, X.shape[0])
         weights, nodes = np.ones(len(y)) if weights is None else weights, self._nodes()
-        losses = validation_losses(nodes, self._host_leaves(X)[0], y, weights)
+        used = weights > 0
+        losses = validation_losses(nodes, self._host_leaves(X)[0][used], y[used], weights[used])
         path = weakest_links(host_loop_backend(len(nodes.parent)), nodes, losses)
         collapsed, alpha = path.nodes_for_least_loss()
         pruned = copy.copy(self)

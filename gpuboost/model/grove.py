@@ -40,6 +40,8 @@ class Grove:
     def join(parts: Sequence["Grove"]) -> "Grove":
         if any(len(part.draws) for part in parts):
             parts = [replace(part, draws=part.drawn_values) for part in parts]
+        if any(len(part.inner) for part in parts):  # so that ``split`` finds each tree's lines
+            parts = [replace(part, inner=part._padded_inner) for part in parts]
         names = [field.name for field in fields(Grove)]
         return Grove(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
@@ -63,6 +65,11 @@ class Grove:
     def drawn_values(self) -> NDArray[np.float64]:
         """Pure leaves need no draws."""
         return self.draws if len(self.draws) else self.values
+
+    @property
+    def _padded_inner(self) -> NDArray[np.float64]:
+        n_splits = len(self.links) - len(self.counts)
+        return self.inner if len(self.inner) else np.zeros((n_splits, self.inner.shape[1]))
 
     @property
     def first_leaves(self) -> NDArray[np.int64]:

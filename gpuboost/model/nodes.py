@@ -115,14 +115,14 @@ class Nodes:
         return shares, sum(terms.T) / len(n_classes)
 
     def _means(self) -> tuple[Any, Any]:
-        tree = self.tree
+        tree, adds_up = self.tree, self.criterion != "absolute_error"
         value, spread = self.spread_out(tree.values), self.spread_out(tree.spreads)
-        if len(tree.inner):
+        if not adds_up:
             value[self.splits], spread[self.splits] = tree.inner[:, :-1], tree.inner[:, -1]
         self.exponent = math.frexp(max(np.abs(value).max(), spread.max()))[1]
         impurity = np.ldexp(spread, -self.exponent)
         impurity *= impurity if degree_of(self.criterion) == 2 else 1.0
-        for splits, *sides in reversed(self.levels if not len(tree.inner) else []):
+        for splits, *sides in reversed(self.levels if adds_up else []):
             parts = [(side, self.weight[side] / self.weight[splits]) for side in sides]
             value[splits] = sum(value[side] * share[:, None] for side, share in parts)
             for side, share in parts:
