@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from bench.methods import cases
 from bench.settings import L2, LEARNING_RATE, MAX_BINS, MIN_HESSIAN, Settings
 from bench.tables import Array
 
@@ -164,12 +165,20 @@ CONTENDERS: dict[str, Callable[[Settings], Estimator]] = {
     "lightgbm-quantized": partial(_lightgbm, quantized=True),
     "catboost": _catboost,
     "sklearn": _sklearn,
+    "gpuboost": partial(cases.build, library="gpuboost"),
+    "gpuboost-binned": partial(cases.build, library="gpuboost", max_bins=MAX_BINS),
+    cases.PEER: partial(cases.build, library="sklearn"),
+    "intelex": cases.Intelex,
 }
 OURS = ("gpuboost-newton", "gpuboost-gradient")
 BY_DEVICE = {
     "cpu": [*OURS, "xgboost", "lightgbm", "lightgbm-quantized", "catboost", "sklearn"],
     "cuda": [*OURS, "xgboost", "xgboost-upload"],
 }
+
+
+def is_ours(contender: str) -> bool:
+    return contender.startswith("gpuboost")
 
 
 def predict(model: Estimator, X: Array, settings: Settings) -> Array:

@@ -4,21 +4,20 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bench import memory
-from bench.measure import Measurement, measure, rehearse
+from bench.measure import TINY_WARM_UP_ROWS, Measurement, measure, rehearse
 from bench.settings import Settings
 from bench.tables import Table
 
 # CatBoost's own allocator keeps what it frees, so only a process's first large fit shows its
 # memory. It gets a new process for every fit and, as it compiles nothing, a tiny warm-up.
 KEEPS_FREED_MEMORY = ("catboost",)
-TINY_WARM_UP_ROWS = 1_000
 
 
 @dataclass(frozen=True)
@@ -76,6 +75,7 @@ def _ask(
 
 
 def _load_and_measure(contender: str, path: Path, settings: Settings, warm_up: bool) -> Measurement:
+    settings = replace(settings, device="cpu")  # though other lanes of the race are on a GPU
     # Loaded anew each time, so that the processes that wait hold no copy of a large table.
     with path.open("rb") as file:
         table = pickle.load(file)

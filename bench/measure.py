@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 
 from bench import memory
-from bench.contenders import CONTENDERS, OURS, predict
+from bench.contenders import CONTENDERS, is_ours, predict
+from bench.methods.cases import PEER
 from bench.settings import Settings
 from bench.tables import Table
 
 WARM_UP_TREES = 2
 GPU_WARM_UP_ROWS = 100_000
+TINY_WARM_UP_ROWS = 1_000
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Measurement:
     predict_seconds: float
     peak_mib: float | None
     loss: float
+    accuracy: float | None
+    model_bytes: int  # 0 where it is not measured
 
 
 def _clock(settings: Settings) -> float:
@@ -34,9 +38,11 @@ def rehearse(contender: str, table: Table, settings: Settings) -> None:
     """Get compilation, lazy imports and the start of threads out of the way."""
     if settings.device == "cuda":
         table = table.head(GPU_WARM_UP_ROWS)
+    elif contender == PEER:  # it compiles nothing, and one large tree takes it seconds
+        table = table.head(TINY_WARM_UP_ROWS)
     model = CONTENDERS[contender](replace(settings, n_trees=WARM_UP_TREES))
     with ExitStack() as stack:
-        if contender in OURS:
+        if is_ours(contender):
             import gpuboost
 
             # Left to choose, it might run so short a fit on array code and compile nothing.
@@ -65,4 +71,6 @@ def measure(contender: str, table: Table, settings: Settings, *, warm_up: bool) 
     start = _clock(settings)
     predictions = predict(model, table.X_held_out, settings)
     predict_seconds = _clock(settings) - start
-    return Measurement(fit_seconds, predict_seconds, peak_mib, table.held_out_loss(predictions))
+    quality = table.held_out_loss(predictions), table.held_out_accuracy(predictions)
+    model_bytes = memory.pickled_bytes(model) if settings.method else 0
+    return Measurement(fit_seconds, predict_seconds, peak_mib, *quality, model_bytes)

@@ -1,8 +1,18 @@
-"""The peak memory of one stretch of a process's life. Needs Linux and glibc."""
+"""A model's size, and the peak memory of a stretch of time, which needs Linux and glibc."""
 
 import ctypes
 import gc
+import pickle
 from pathlib import Path
+from types import SimpleNamespace
+
+
+def pickled_bytes(model: object) -> int:
+    """Counted as they are written, since a forest may take gigabytes."""
+    sizes: list[int] = []
+    counter = SimpleNamespace(write=lambda chunk: sizes.append(memoryview(chunk).nbytes))
+    pickle.dump(model, counter, protocol=5)
+    return sum(sizes)
 
 
 def release() -> None:

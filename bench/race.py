@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from bench import parity
@@ -70,11 +70,11 @@ def _recording_errors(result: Result) -> Iterator[None]:
 def _summarise(repeats: Sequence[Measurement]) -> Measurement:
     """The best times and the median peak."""
     peaks = [each.peak_mib for each in repeats if each.peak_mib is not None]
-    return Measurement(
+    return replace(
+        repeats[0],
         fit_seconds=min(each.fit_seconds for each in repeats),
         predict_seconds=min(each.predict_seconds for each in repeats),
         peak_mib=median(peaks) if peaks else None,
-        loss=repeats[0].loss,
     )
 
 

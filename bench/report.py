@@ -1,33 +1,41 @@
 """Results as a Markdown table and as JSON, both written case by case."""
 
 import json
-from collections.abc import Iterable, Sequence
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from bench import environment
 from bench.race import Result
 from bench.tables import Table
 
-COLUMNS = (
-    *("table", "shape", "contender", "data", "fit s", "predict ms", "peak MiB", "loss"),
-    *("speed-up", "fastest peer", "loss vs it", "loss vs XGBoost", "parity"),
-)
+RECORDED_OPTIONS = "device", "threads", "trees", "repeats"
+
+
+class Layout(NamedTuple):
+    case: str  # what tells a table's cases apart
+    columns: tuple[str, ...]
+    # From one of a case's results, and all of them, to its first few cells.
+    figures: Callable[[Result, Sequence[Result]], list[str]]
 
 
 class Report:
     """Prints its heading when made, and rows as cases are added."""
 
-    def __init__(self, environment: dict[str, str], options: dict[str, Any], path: Path | None):
-        self.path = path
-        self.content: dict[str, Any] = {"environment": environment, "options": options, "cases": []}
+    def __init__(self, options: Namespace, layout: Layout) -> None:
+        self.path, self.layout = options.json, layout
+        machine = environment.describe(options.device, options.commit)
+        chosen = {name: getattr(options, name) or "default" for name in RECORDED_OPTIONS}
+        self.content: dict[str, Any] = {"environment": machine, "options": chosen, "cases": []}
         self._save()
-        for facts in (environment, options):
+        for facts in (machine, chosen):
             print("; ".join(f"{name}: {value}" for name, value in facts.items()), end="\n\n")
-        _print_row(COLUMNS)
-        _print_row("---" for _ in COLUMNS)
+        columns = "table", layout.case, "contender", "data", *layout.columns
+        _print_row(columns)
+        _print_row("---" for _ in columns)
 
-    def add(self, table: Table, shape: str, results: Sequence[Result]) -> None:
+    def add(self, table: Table, name: str, results: Sequence[Result]) -> None:
         n_rows, n_columns = table.X.shape
         case = {
             "table": table.name,
@@ -35,14 +43,16 @@ class Report:
             "n_columns": n_columns,
             "n_held_out_rows": len(table.X_held_out),
             "loss": "log loss" if table.n_classes else "RMSE",
-            "shape": shape,
+            self.layout.case: name,
             "results": [asdict(result) for result in results],
         }
         self.content["cases"].append(case)
         self._save()
         label = f"{table.name.partition(':')[0]} {n_rows:,} x {n_columns:,}"
         for result in results:
-            _print_row([label, shape, result.contender, result.data, *_figures(result)])
+            cells = self.layout.figures(result, results)
+            cells += [""] * (len(self.layout.columns) - len(cells))
+            _print_row([label, name, result.contender, result.data, *cells])
 
     def _save(self) -> None:
         if self.path is not None:
@@ -56,7 +66,7 @@ def _print_row(cells: Iterable[str]) -> None:
 def _figures(result: Result) -> list[str]:
     summary = result.summary
     if summary is None:
-        return ["failed", *[""] * 8]
+        return ["failed"]
     return [
         f"{summary.fit_seconds:.3f}",
         f"{summary.predict_seconds * 1000:.1f}",
@@ -78,3 +88,13 @@ def _parity(equal: dict[str, bool]) -> str:
     if differing := [backend for backend in equal if not equal[backend]]:
         return "DIFFERS from array code: " + ", ".join(differing)
     return " == ".join(["array code", *equal]) if equal else ""
+
+
+BOOSTING = Layout(
+    "shape",
+    (
+        *("fit s", "predict ms", "peak MiB", "loss"),
+        *("speed-up", "fastest peer", "loss vs it", "loss vs XGBoost", "parity"),
+    ),
+    lambda result, results: _figures(result),
+)

@@ -32,3 +32,4 @@ class Settings:
     n_trees: int
     n_threads: int
     device: str
+    method: str = ""  # for bench.methods, the case

@@ -52,6 +52,14 @@ class Table:
         arrays = {name: cupy.asarray(getattr(self, name)) for name in ("X", "y", "X_held_out")}
         return replace(self, **arrays)
 
+    def held_out_accuracy(self, predictions: Array) -> float | None:
+        """From probabilities, as in ``held_out_loss``."""
+        if not self.n_classes:
+            return None
+        predictions = to_host(predictions)
+        labels = predictions > 0.5 if predictions.ndim == 1 else predictions.argmax(axis=1)
+        return float(np.mean(labels == self.y_held_out))
+
     def held_out_loss(self, predictions: Array) -> float:
         """RMSE of values, or log loss of probabilities: of each class, or of class 1 alone."""
         predictions = to_host(predictions).astype(np.float64)

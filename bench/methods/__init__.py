@@ -1,0 +1,1 @@
+"""Each method beside scikit-learn's class of the same name, at their shared defaults."""
