@@ -120,7 +120,9 @@ class _Forest(CartEstimator):
         return sparse.hstack(paths, "csr"), np.cumsum([0, *(path.shape[1] for path in paths)])
 
     def _routes(self) -> Routes:
-        return self._joined.routes(self._checked_trees(), getattr(self, "voting", "soft") == "hard")
+        voting = getattr(self, "voting", "soft")  # it may have been set since the fit
+        parameters.check_parameters({"voting": voting}, **self._rules)
+        return self._joined.routes(self._checked_trees(), voting == "hard")
 
     def _checked_trees(self) -> list[trees.Tree]:
         """Users edit ``estimators_``, and the kernels trust what they are given."""

@@ -38,10 +38,12 @@ def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
 
 
 def _host_matrix(estimator: Any, X: Any) -> Array:
+    floats = [np.float64, np.float32]
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in floats:
+        return X  # check_array takes longer than a small prediction
     try:
         if np.ma.is_masked(X):
             X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
-        floats = [np.float64, np.float32]
         X = X.toarray() if sparse.issparse(X) else X
         return check_array(
             X, dtype=floats, ensure_all_finite=False, input_name="X", estimator=estimator
@@ -86,6 +88,8 @@ def check_column(values: Any, name: str, n_rows: int) -> Array:
 
 def check_outputs(y: Any, n_rows: int) -> list[Array]:
     """The columns of a ``y`` that may have several."""
+    if hasattr(y, "iloc") and y.ndim == 2 and y.shape[1]:  # each column keeps its own dtype
+        return [check_column(y.iloc[:, at], "y", n_rows) for at in range(y.shape[1])]
     if y is not None:
         y = _host_column(y, "y") if gpu_of(y) is None else as_gpu_array(y, "y")
     if y is None or y.ndim != 2 or y.shape[1] == 0:

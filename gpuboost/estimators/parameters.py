@@ -14,6 +14,8 @@ from gpuboost.formulas.hashing import KEY_RANGE
 from gpuboost.tree.orders import TreeShape
 
 Seed = int | np.random.RandomState | None
+# No table has this many rows, and a larger limit might not fit a kernel's integers.
+_UNREACHABLE = 2**31
 
 
 class Rule(NamedTuple):
@@ -113,8 +115,8 @@ def store(self: Any, **values: Any) -> None:
 
 def resolve_shape(estimator: Any, n_features: int) -> TreeShape:
     return TreeShape(
-        max_depth=estimator.max_depth and int(estimator.max_depth),
-        max_leaves=estimator.max_leaf_nodes and int(estimator.max_leaf_nodes),
+        max_depth=estimator.max_depth and min(int(estimator.max_depth), _UNREACHABLE),
+        max_leaves=estimator.max_leaf_nodes and min(int(estimator.max_leaf_nodes), _UNREACHABLE),
         n_drawn=resolve_max_features(estimator.max_features, n_features),
     )
 

@@ -1,7 +1,10 @@
 """DecisionTreeClassifier and DecisionTreeRegressor, and their ExtraTree variants."""
 
 import copy
-from functools import partialmethod
+import inspect
+import math
+import sys
+from functools import cache, partialmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -50,6 +53,12 @@ _SHARED = f"""splitter : "best" or "random", default="best"
     max_features_, n_features_in_, n_outputs_ : int
     feature_names_in_ : ndarray
         Only after fitting on a frame with string column names."""
+
+
+@cache
+def _parameter_names(kind: type) -> tuple[str, ...]:
+    """``get_params`` reads the signature anew for each of a forest's trees."""
+    return tuple(inspect.signature(kind).parameters)
 
 
 class _LastView:
@@ -126,13 +135,15 @@ class Tree(CartEstimator):
         collapsed, alpha = path.nodes_for_least_loss()
         pruned = copy.copy(self)
         if len(collapsed):
-            pruned.ccp_alpha = max(self.ccp_alpha, alpha, np.finfo(float).smallest_subnormal)
+            # An alpha of 0 would not prune at all, and infinity would be refused.
+            pruned.ccp_alpha = min(max(self.ccp_alpha, alpha, math.ulp(0.0)), sys.float_info.max)
         pruned.grove_, pruned._last = nodes.collapse(collapsed)[0], _LastView()
         return pruned
 
     def member(self, seed: int, tree: Grove, n_features: int, classes: Classes | None) -> Self:
         """A fitted copy that holds a tree which an ensemble has grown with these parameters."""
-        member = type(self)(**self.get_params(deep=False) | {"random_state": seed})
+        own = {name: getattr(self, name) for name in _parameter_names(type(self))}
+        member = type(self)(**own | {"random_state": seed})
         member.n_features_in_ = n_features
         member._adopt(tree, classes)
         return member

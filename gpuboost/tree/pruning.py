@@ -22,15 +22,15 @@ class Path(NamedTuple):
     alphas: NDArray[np.float64]  # the least at which each step's subtree is the best
     impurities: NDArray[np.float64]  # of the leaves, weighted
     losses: NDArray[np.int64]
+    # Whether the next step has a larger alpha, as seen before the unit of y could overflow them.
+    is_selectable: NDArray[np.bool_]
 
     def nodes_up_to(self, alpha: float) -> NDArray[np.int64]:
         return self.nodes[: self.alphas.searchsorted(alpha, side="right") - 1]
 
     def nodes_for_least_loss(self) -> tuple[NDArray[np.int64], float]:
         """The nodes to collapse and their alpha. The smaller subtree wins a tie."""
-        # No alpha selects a step whose successor has the same one.
-        (steps,) = np.append(self.alphas[1:] > self.alphas[:-1], True).nonzero()
-        steps = np.append(0, steps)[::-1]
+        steps = np.append(0, np.flatnonzero(self.is_selectable))[::-1]
         best = steps[self.losses[steps].argmin()]
         return self.nodes[:best], float(self.alphas[best])
 
@@ -45,7 +45,8 @@ def weakest_links(backend: Backend, nodes: Nodes, losses: NDArray[np.int64] | No
     )
     with np.errstate(over="ignore"):
         in_units = (np.ldexp(each, nodes.impurity_exponent) for each in (alphas, risks))
-        return Path(order[1:], next(in_units), next(in_units), totals)
+        is_selectable = np.append(alphas[1:] > alphas[:-1], True)
+        return Path(order[1:], next(in_units), next(in_units), totals, is_selectable)
 
 
 def validation_losses(

@@ -138,3 +138,8 @@ def test_a_table_with_nothing_to_learn(kind, table, y):
     model = small(kind).fit(table, y)
     assert_array_equal(model.predict(table), y)
     assert not model.feature_importances_.any()
+
+
+def test_outputs_in_a_frame_may_differ_in_dtype():
+    y = pd.DataFrame({"number": Y, "flag": Y == 0, "word": np.where(Y, "yes", "no")})
+    assert gb.DecisionTreeClassifier().fit(X, y).predict(X).tolist() == y.to_numpy().tolist()

@@ -247,6 +247,8 @@ def test_hard_voting_counts_the_trees_labels():
     assert_array_equal(forest.predict_proba(X), votes)
     assert_array_equal(forest.predict(X), votes.argmax(axis=1))
     assert (forest.set_params(voting="soft").predict(X) != votes.argmax(axis=1)).any()
+    with pytest.raises(ValueError, match="voting must be"):
+        forest.set_params(voting="majority").predict(X)
 
 
 def test_several_outputs_keep_their_own_labels():

@@ -1,5 +1,6 @@
 """Single CART trees: the textbook's numbers, scikit-learn's trees, and awkward tables."""
 
+import doctest
 import pickle
 
 import numpy as np
@@ -13,7 +14,8 @@ from sklearn.inspection import partial_dependence
 
 import gpuboost as gb
 
-from ..support import column, make_table
+from ..support import ROOT, column, make_table
+from ..targets import on
 
 # Li Hang's table 5.1. The columns are age, job, house and credit.
 LOAN_X = np.array(
@@ -268,9 +270,10 @@ def test_neighbouring_floats_and_infinities_are_told_apart():
         assert_array_equal(kind(random_state=0).fit(X, range(9)).predict(X), range(9))
 
 
-def test_a_tree_thousands_of_levels_deep():
+@on("numpy", "cpu-2")
+def test_a_tree_thousands_of_levels_deep(target):
     X, y = column(np.arange(2100.0)), np.arange(2100) % 2
-    tree = gb.DecisionTreeClassifier(random_state=0).fit(X, y)
+    tree = gb.DecisionTreeClassifier(random_state=0, device=target.device).fit(X, y)
     assert tree.get_depth() == tree.tree_.max_depth > 2000
     assert_array_equal(pickle.loads(pickle.dumps(tree)).predict(X), y)
     assert tree.decision_path(X).sum(axis=1).max() == tree.get_depth() + 1
@@ -303,8 +306,21 @@ def test_partial_dependence_matches_sklearn(method):
     assert_allclose(ours, theirs, 1e-9)
 
 
+@on("cpu-1")
+def test_limits_beyond_64_bits_are_no_limits(target):
+    X, y = table_for("gini")
+    limited = tree_for("gini", max_depth=10**30, max_leaf_nodes=10**30).fit(X, y)
+    assert limited.grove_ == tree_for("gini").fit(X, y).grove_
+
+
 def test_enough_bins_are_exact():
     X, y = table_for("squared_error")
     exact, binned = (tree_for("squared_error", max_bins=n).fit(X, y) for n in (None, 255))
     assert binned.grove_ == exact.grove_
     assert tree_for("squared_error", max_bins=4).fit(X[:, -1:], y).get_n_leaves() == 5  # and NaN
+
+
+def test_the_manuals_examples():
+    results = doctest.testfile(str(ROOT / "docs" / "trees.md"), module_relative=False)
+    assert results.attempted > 0
+    assert results.failed == 0

@@ -57,6 +57,17 @@ def test_prune_picks_the_best_subtree_and_then_the_smallest(criterion):
     assert clone(pruned).fit(*train).grove_ == pruned.grove_
 
 
+@pytest.mark.parametrize("unit", [2.0**-700, 2.0**700])
+def test_the_unit_of_y_does_not_change_the_choice(unit):
+    X, y = table_for("squared_error", 200)
+    plain, scaled = (
+        tree_for("squared_error").fit(X[:100], each[:100]).prune(X[100:], each[100:])
+        for each in (y, y * unit)
+    )
+    assert_array_equal(scaled.predict(X), plain.predict(X) * unit)
+    assert 0 < scaled.ccp_alpha < np.inf
+
+
 def test_a_validation_row_of_no_weight_counts_for_nothing():
     X, y = table_for("squared_error", 400)
     tree = tree_for("squared_error").fit(X[:200], y[:200])
