@@ -14,6 +14,8 @@ from gpuboost.formulas.hashing import KEY_RANGE
 from gpuboost.tree.orders import TreeShape
 
 Seed = int | np.random.RandomState | None
+# No table has this many rows, and a larger limit might not fit a kernel's integers.
+_UNREACHABLE = 2**31
 
 
 class Rule(NamedTuple):
@@ -58,7 +60,13 @@ POSITIVE_FLOAT = Rule(
     "a positive float", lambda value: _is_real(value) and not _is_int(value) and value > 0
 )
 BINS_OR_NONE = either(integer(2, 255), NONE)
-CLASS_WEIGHTS = Rule("a dict or a list of dicts", lambda value: isinstance(value, dict | list))
+CLASS_WEIGHTS = Rule(
+    "a dict of finite weights of at least 0, or a list of those",
+    lambda value: all(
+        isinstance(each, dict) and all(map(NOT_NEGATIVE.accepts, each.values()))
+        for each in (value if isinstance(value, list) else [value])
+    ),
+)
 
 RULES = {
     "learning_rate": NOT_NEGATIVE,
@@ -107,8 +115,8 @@ def store(self: Any, **values: Any) -> None:
 
 def resolve_shape(estimator: Any, n_features: int) -> TreeShape:
     return TreeShape(
-        max_depth=estimator.max_depth and int(estimator.max_depth),
-        max_leaves=estimator.max_leaf_nodes and int(estimator.max_leaf_nodes),
+        max_depth=estimator.max_depth and min(int(estimator.max_depth), _UNREACHABLE),
+        max_leaves=estimator.max_leaf_nodes and min(int(estimator.max_leaf_nodes), _UNREACHABLE),
         n_drawn=resolve_max_features(estimator.max_features, n_features),
     )
 
