@@ -1,6 +1,7 @@
 """Decides which device runs a job."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuboost.backends.base import Backend
@@ -11,6 +12,8 @@ from gpuboost.backends.cuda.backend import CudaBackend
 DEVICE_PATTERN = re.compile(r"auto|cpu|cuda(:[0-9]+)?")
 # Starting CUDA takes about a second, which a job must be able to win back.
 MIN_GPU_CORE_SECONDS = 4.0
+# A shorter job does not repay starting threads.
+MIN_THREADED_CORE_SECONDS = 0.003
 
 
 class Job(NamedTuple):
@@ -50,7 +53,9 @@ def choose_device(device: str, job: Job, data_gpu: int | None = None) -> Choice:
     return Choice(gpu, "the job is big enough to gain from a GPU")
 
 
-def open_backend(choice: Choice, job: Job, n_threads: int) -> Backend:
+def open_backend(choice: Choice, job: Job, count_threads: Callable[[], int]) -> Backend:
+    # Even counting the cores shows in a small job.
+    n_threads = count_threads() if job.core_seconds >= MIN_THREADED_CORE_SECONDS else 1
     if choice.gpu is None:
         return CpuBackend(n_threads, job.array_seconds)
     return CudaBackend(choice.gpu, n_threads)

@@ -73,13 +73,13 @@ class Target(NamedTuple):
     def backend(self):
         """A backend for calling operations directly. The target must be active."""
         choice = selection.choose_device(self.device, LONG_JOB)
-        return self._open_backend(choice, LONG_JOB, self.n_threads)
+        return self._open_backend(choice, LONG_JOB, lambda: self.n_threads)
 
-    def _open_backend(self, choice, job, n_threads):
+    def _open_backend(self, choice, job, count_threads):
         if self.name == "strict":
             return StrictBackend()
         # Passing every job off as long gives small tables their threads too.
-        backend = selection.open_backend(choice, LONG_JOB, n_threads)
+        backend = selection.open_backend(choice, LONG_JOB, count_threads)
         assert (backend.kernels is not None) == self.kernels
         return backend
 

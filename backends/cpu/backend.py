@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy as copy_of
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -23,8 +23,6 @@ KERNELS = "gpuboost.backends.cpu.kernels"
 # have never been compiled, it waits longer.
 LOADING_SECONDS = 0.5
 PATIENT_SECONDS = 4.0
-# A shorter job does not repay starting threads.
-MIN_THREADED_ARRAY_SECONDS = 0.02
 # More Python threads than this would mostly wait for the GIL.
 MAX_WORKERS = 8
 
@@ -35,8 +33,9 @@ class CpuBackend(HostBackend):
     team: "Team"
 
     def __init__(self, n_threads: int, array_seconds: float) -> None:
-        self.n_threads = n_threads if array_seconds >= MIN_THREADED_ARRAY_SECONDS else 1
+        self.n_threads = n_threads
         self._spare = np.empty(0, np.uint8)
+        self.presorted: dict[int, Any] | None = {}  # see split_rows.py; too large for each worker
         wanted = kernel_setting.get()
         if wanted == "auto":
             CpuBackend.array_seconds_spent += array_seconds
@@ -91,7 +90,7 @@ class CpuBackend(HostBackend):
         def work(number: int) -> None:
             worker = copy_of(self)
             worker.n_threads = (self.n_threads + number) // n_workers
-            worker._spare = np.empty(0, np.uint8)
+            worker._spare, worker.presorted = np.empty(0, np.uint8), None
             try:
                 with worker:
                     function = start(worker)

@@ -13,20 +13,18 @@ from gpuboost.backends.cpu.criteria import LINE
 from gpuboost.backends.cpu.sorting import COUNTERS
 
 # The head has the job's numbers,
-N_ROWS, N_FEATURES, N_COLUMNS, N_OUTPUTS, N_CHANNELS, CODE_BYTES = range(6)
-LABELLED, CENTRED, VALUES_BY_TREE, WIDE_BITS, DEGREE, N_DRAWN, RANDOM, MIN_LEAF, MIN_SPLIT = range(
-    6, 15
-)
-X, X_ROW_BYTES, X_COLUMN_BYTES, X_ITEM_BYTES = range(15, 19)  # X is 0 for a binned table
+N_ROWS, N_FEATURES, N_COLUMNS, N_OUTPUTS, N_CHANNELS, CODE_BYTES, LABELLED, CENTRED = range(8)
+VALUES_BY_TREE, WIDE_BITS, DEGREE, N_DRAWN, RANDOM, MIN_LEAF, MIN_SPLIT = range(8, 15)
+PRESORTED, X, X_ROW_BYTES, X_COLUMN_BYTES, X_ITEM_BYTES = range(15, 20)  # the first two may be 0
 # the addresses of its arrays,
-BY_FEATURE, BY_ROW, OFFSETS, LOWEST, HIGHEST, WEIGHTS, VALUES, CHANNELS = range(19, 27)
-NODES, ROWS, LIMITS, FEATURES = range(27, 31)
+BY_FEATURE, BY_ROW, OFFSETS, LOWEST, HIGHEST, WEIGHTS, VALUES, CHANNELS = range(20, 28)
+NODES, ROWS, LIMITS, FEATURES = range(28, 32)
 # the addresses of the desk's parts,
-FIRST_PART = 31
-CANDIDATES, DIGITS, TOTALS, RUNNING, MISSING, ENDS, NOTHING, ORDER, LEFTS = range(31, 40)
-BINS, MEMBERS, CODES, RECORDS, KEYS, SPARE_KEYS = range(40, 46)
+FIRST_PART = 32
+CANDIDATES, DIGITS, TOTALS, RUNNING, MISSING, ENDS, NOTHING, ORDER, LEFTS = range(32, 41)
+BINS, MEMBERS, CODES, RECORDS, KEYS, SPARE_KEYS = range(41, 47)
 # and what is true of the node in hand.
-SIZE, N_PRESENT, WEIGHT, L2, MIN_WEIGHT, WEIGHT_SCALE, VALUE_SCALE = range(46, 53)
+SIZE, N_PRESENT, WEIGHT, L2, MIN_WEIGHT, WEIGHT_SCALE, VALUE_SCALE = range(47, 54)
 HEAD_WORDS = 56
 
 BIN_WORDS = 2**16
@@ -43,7 +41,7 @@ def part_sizes(n_rows: int, n_columns: int, n_outputs: int, n_channels: int) -> 
         *[n_channels] * 5,
         4 * n_columns,
         n_channels * LINE,
-        BIN_WORDS,
+        max(BIN_WORDS, 3 * (n_channels + 2)),
     ]
     sizes += [n_rows // 2, n_rows // 2, n_rows * (1 + n_outputs), n_rows, n_rows]
     return tuple((size + PADDING) & -8 for size in sizes)

@@ -64,10 +64,10 @@ def _lowest_first(keys: Pointer, n_keys: int, n_wanted: int, counters: Pointer) 
 
 
 @routine
-def cut_at_random(desk: Pointer, feature: int, priority: int) -> float:
-    """Draw a threshold, and fill CODES with 1 and 2 for its sides."""
+def draw_threshold(desk: Pointer, feature: int, priority: int) -> float:
+    """Also fills SPARE_KEYS with the rows' values, or with the lowest of their bins."""
     keep_loops_plain()
-    size, codes, values = desk[on.SIZE], shorts(desk, on.CODES), floats(desk, on.KEYS)
+    size, codes, values = desk[on.SIZE], shorts(desk, on.CODES), floats(desk, on.SPARE_KEYS)
     if desk[on.X]:  # reading the values spares a miss in the cache for every code
         start = desk[on.X] + feature * desk[on.X_COLUMN_BYTES]
         if desk[on.X_ITEM_BYTES] == 4:
@@ -82,8 +82,6 @@ def cut_at_random(desk: Pointer, feature: int, priority: int) -> float:
         for at in range(size):
             values[at] = lowest[codes[at]]
     threshold: float = random_threshold(below, above, priority)
-    for at in range(size):
-        codes[at] = (values[at] == values[at]) + (values[at] > threshold)
     return threshold
 
 

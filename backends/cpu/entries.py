@@ -4,11 +4,13 @@ An *entry* is a key for one record: a row's, or a bin that sums the rows of one 
 weight and then each present channel.
 """
 
+from typing import Any
+
 import numpy as np
 
 from gpuboost.backends.cpu import desk as on
 from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
-from gpuboost.backends.cpu.desk import BIN_WORDS, longs, shorts
+from gpuboost.backends.cpu.desk import BIN_WORDS, floats, longs, shorts
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import add_pair, load_like, pointer
 from gpuboost.backends.cpu.node_rows import column_of, gather_codes
@@ -25,18 +27,15 @@ from gpuboost.backends.cpu.sorting import (
 
 @routine
 def order_entries(desk: Pointer, feature: int) -> tuple[Pointer, int, int, bool]:
-    """The keys, their number, the code that theirs count from, and whether they stand for bins.
-
-    A ``feature`` of -1 means that CODES is filled already.
-    """
+    """The keys, their number, the code that theirs count from, and whether they stand for bins."""
     keep_loops_plain()
     size, codes, keys = desk[on.SIZE], shorts(desk, on.CODES), longs(desk, on.KEYS)
-    if feature >= 0:
-        n_codes = longs(desk, on.OFFSETS)[feature + 1] - longs(desk, on.OFFSETS)[feature]
-        is_plain = desk[on.N_PRESENT] == 1 and desk[on.MIN_LEAF] == 1
-        if is_plain and n_codes <= min(size, BIN_WORDS // 2):
-            return keys, _sum_column(desk, feature, n_codes), 0, True
-        gather_codes(desk, feature, shorts(desk, on.MEMBERS), size)
+    n_codes = longs(desk, on.OFFSETS)[feature + 1] - longs(desk, on.OFFSETS)[feature]
+    if _is_plain(desk) and n_codes <= min(size, BIN_WORDS // 2):
+        return keys, _sum_column(desk, feature, n_codes), 0, True
+    if desk[on.PRESORTED] and size == desk[on.N_ROWS]:
+        return pointer(longs(desk, on.PRESORTED), feature * (size + 1)), size, 0, False
+    gather_codes(desk, feature, shorts(desk, on.MEMBERS), size)
     counters, marked = shorts(desk, on.DIGITS), shorts(desk, on.SPARE_KEYS)
     base, top = survey(codes, size, marked) if size <= FEW_KEYS else survey(codes, size, None)
     base = min(base, top)
@@ -53,7 +52,40 @@ def order_entries(desk: Pointer, feature: int) -> tuple[Pointer, int, int, bool]
 
 
 @routine
-def _sum_column(desk: Pointer, feature: int, n_codes: int) -> int:
+def order_sides(desk: Pointer, threshold: float) -> tuple[Pointer, int, int, bool]:
+    """``order_entries`` for codes 1 and 2: the sides on which the values in SPARE_KEYS lie."""
+    values, keys, bins = floats(desk, on.SPARE_KEYS), longs(desk, on.KEYS), longs(desk, on.BINS)
+    if not _is_plain(desk):
+        codes = shorts(desk, on.CODES)
+        for at in range(desk[on.SIZE]):
+            codes[at] = (values[at] == values[at]) + (values[at] > threshold)
+        return keys, _sum_by_code(desk, np.int64(0), np.int64(2)), 0, True
+    # Sums in registers, since rows would queue up for so few bins.
+    records, left_weight, left, right_weight, right = longs(desk, on.RECORDS), 0, 0, 0, 0
+    for at in range(desk[on.SIZE]):
+        goes_left, goes_right = (
+            -np.int64(values[at] <= threshold),
+            -np.int64(values[at] > threshold),
+        )
+        weight, amount = records[2 * at], records[2 * at + 1]
+        left_weight, left = left_weight + (weight & goes_left), left + (amount & goes_left)
+        right_weight, right = right_weight + (weight & goes_right), right + (amount & goes_right)
+    bins[0], bins[1] = (
+        desk[on.WEIGHT] - left_weight - right_weight,
+        longs(desk, on.TOTALS)[0] - left - right,
+    )
+    bins[2], bins[3], bins[4], bins[5] = left_weight, left, right_weight, right
+    return keys, _list_bins(keys, bins, np.int64(3), np.int64(2)), 0, True
+
+
+@routine
+def _is_plain(desk: Pointer) -> bool:
+    """Whether a bin is a weight and one amount, and needs no count."""
+    return bool(desk[on.N_PRESENT] == 1 and desk[on.MIN_LEAF] == 1)
+
+
+@routine
+def _sum_column(desk: Pointer, feature: int, n_codes: int) -> Any:
     """``_sum_by_code`` for one channel, straight from the table."""
     records, bins, members = longs(desk, on.RECORDS), longs(desk, on.BINS), shorts(desk, on.MEMBERS)
     size = desk[on.SIZE]
@@ -82,7 +114,7 @@ def _list_bins(keys: Pointer, bins: Pointer, n_codes: int, width: int) -> int:
 
 
 @routine
-def _sum_by_code(desk: Pointer, base: int, span: int) -> int:
+def _sum_by_code(desk: Pointer, base: int, span: int) -> Any:
     """If ``min_leaf`` needs it, SPARE_KEYS gets how many rows precede each entry and the end."""
     keep_loops_plain()
     codes, records, keys = shorts(desk, on.CODES), longs(desk, on.RECORDS), longs(desk, on.KEYS)

@@ -60,6 +60,8 @@ def piece_of(
     A node's rows are kept in order, so one part of every node is about one range of the table.
     A small node has fewer pieces than parts, and its job decides which parts are empty.
     """
+    if n_parts == 1:
+        return node[BEGIN], node[END] - node[BEGIN]
     part, job, size = task // n_jobs, task % n_jobs, node[END] - node[BEGIN]
     n_pieces = max(1, min(n_parts, size // least_rows))
     turn = part * n_pieces + n_parts - 1 - job * n_parts // n_jobs

@@ -140,8 +140,8 @@ def _number_classes(desk: Pointer) -> None:
         for channel in range(channels[output - 1], channels[output]):
             totals[channel] = 0
         for at in range(desk[on.SIZE]):
-            records[at * stride + output] = channel = np.int64(given[at * stride + output])
-            totals[channel] += records[at * stride]
+            records[at * stride + output] = own = np.int64(given[at * stride + output])
+            totals[own] += records[at * stride]
         for channel in range(channels[output - 1], channels[output]):
             total = totals[channel]
             numbers[channel], totals[n_present], ends[n_present] = n_present, total, 0

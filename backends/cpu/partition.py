@@ -8,7 +8,7 @@ from gpuboost.backends import layout
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
 from gpuboost.backends.cpu.members import Pointer, count_parts, node_at, piece_of, rows_at
-from gpuboost.backends.cpu.memory import pointer, recast
+from gpuboost.backends.cpu.memory import addresses_of, pointer, prefetch, recast
 from gpuboost.backends.cpu.sieve import LANES, code_side, mark_sides, sift
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
 from gpuboost.backends.cpu.translate import inline
@@ -19,6 +19,7 @@ from gpuboost.formulas.splitting import NO_GAIN
 BLOCK_ROWS = 2048
 MIN_PIECE_ROWS = 512
 PART_ROWS = 2**16
+FETCHED_ROWS = 64
 
 child_key = inline(hashing.child_key)
 
@@ -91,9 +92,19 @@ def _rule_of(node: Pointer, by_feature: Array) -> tuple[Pointer, int, int]:
 
 
 @routine
+def _fetch_codes(node: Pointer, by_feature: Array, rows: Array) -> None:
+    """Start loading a small node's codes, which lie too far apart to share cache lines."""
+    (column,), members = addresses_of((_rule_of(node, by_feature)[0],)), pointer(rows, 0)
+    for position in range(node[BEGIN], min(node[END], node[BEGIN] + FETCHED_ROWS)):
+        prefetch(column + members[position] * by_feature.itemsize)
+
+
+@routine
 def _sides_at(sides: Array, begin: int, first: int) -> Pointer:
     """A piece that starts at position ``begin`` keeps its rows' sides, as bits, from that byte."""
-    return pointer(sides, begin % len(sides) + (first - begin) // LANES)
+    return pointer(
+        sides, (begin if begin < len(sides) else begin - len(sides)) + (first - begin) // LANES
+    )
 
 
 @routine
@@ -105,6 +116,8 @@ def _find_sides(
     begin, size = piece_of(node, task, len(parents), n_parts, MIN_PIECE_ROWS)
     spare = recast(pointer(scratch, thread * SCRATCH_WORDS), np.int32)
     column, cut, missing_left = _rule_of(node, by_feature)
+    if size < MIN_PIECE_ROWS and task + 1 < len(parents):
+        _fetch_codes(node_at(nodes, parents[task + 1]), by_feature, rows)
     for first in range(begin, begin + size if node[GAIN] != NO_GAIN else 0, BLOCK_ROWS):
         n_members = min(BLOCK_ROWS, begin + size - first)
         members = rows_at(rows, node, by_feature.shape[1], first, n_members, spare)

@@ -35,7 +35,7 @@ def scan_entries(
     missing[0] = missing[1] = 0
     for word in range(2, 1 + n_channels):
         missing[word] = 0
-    keys[size] = -1
+    keys[size] = -1  # presorted keys have it already
     while np.uint64(keys[n_missing]) <= np.uint64(PLACE_MASK):
         record = pointer(records, keys[n_missing] * stride)
         missing[0] += record[0]
@@ -64,7 +64,7 @@ def scan_entries(
                 weight, amount = weight + record[0], amount + record[1]
                 left_weights[n_candidates], lefts[n_candidates] = weight, amount
                 stops[n_candidates] = at + 1
-                n_candidates += np.uint64(key ^ following) > np.uint64(PLACE_MASK)
+                n_candidates += (key ^ following) >> PLACE_BITS != 0
                 key = following
         else:
             n_candidates = _sum_channels(desk, keys, first, last, records, stride, is_labelled)
@@ -99,7 +99,7 @@ def scan_entries(
                 at += 1
             code = keys[stops[at] - 1] >> PLACE_BITS
             heavier = left_is_heavier(left_weights[at], desk[on.WEIGHT])
-            missing_left = np.int64(right[at] != best if n_missing else heavier)
+            missing_left = 1 if (right[at] != best if n_missing else heavier) else 0
     return best, code, missing_left
 
 
@@ -133,7 +133,7 @@ def _sum_channels(
             lefts[record[1] * LINE + size] += record[0]
         else:
             add_channels(pointer(lefts, size), LINE, record, stride, is_labelled)
-        size += np.uint64(keys[at] ^ keys[at + 1]) > np.uint64(PLACE_MASK)
+        size += (keys[at] ^ keys[at + 1]) >> PLACE_BITS != 0
     running[0] = weight
     for channel in range(n_channels):
         amount, left = running[1 + channel], pointer(lefts, channel * LINE)

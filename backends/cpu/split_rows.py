@@ -10,8 +10,8 @@ from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import keep_loops_plain, kernel, routine
 from gpuboost.backends.cpu.criteria import programs_of
 from gpuboost.backends.cpu.desk import floats, longs, shorts
-from gpuboost.backends.cpu.draws import cut_at_random, order_features
-from gpuboost.backends.cpu.entries import order_entries
+from gpuboost.backends.cpu.draws import draw_threshold, order_features
+from gpuboost.backends.cpu.entries import order_entries, order_sides
 from gpuboost.backends.cpu.members import Pointer, size_of
 from gpuboost.backends.cpu.memory import addresses_of, atomic_add, pointer, prefetch, recast
 from gpuboost.backends.cpu.node_rows import fetch_ahead, gather_codes, lay_out_rows, rows_of
@@ -47,6 +47,8 @@ FIRST, STOP, PART, N_PARTS, N_ENDED = range(5)
 BEST_GAIN, PRIORITY, COLUMN, CODE, MISSING_LEFT = range(5, 10)
 TASK_WORDS = 16
 TASKS_PER_THREAD = 32
+ROOTS_BEFORE_PRESORTING = 2
+MAX_PRESORTED = 2**27  # cells, of 8 bytes each
 
 tree_gain = inline(criteria.tree_gain)
 
@@ -62,10 +64,11 @@ def split_rows(
 ) -> None:
     team, X, n_channels = backend.team, ranks.X, targets.n_channels
     (n_lines, n_outputs, n_rows), n_columns = targets.values.shape, rule.features.shape[1]
+    presorted = _presorted(backend, ranks, growth, rule) if work.first_node == 0 else 0
     # In the order of the desk's head.
     numbers: Any = n_rows, len(ranks.by_feature), n_columns, n_outputs, n_channels
     numbers += ranks.by_feature.itemsize, targets.labelled, targets.centred, n_lines > 1
-    numbers += wide_bits(n_rows), criterion.degree, *rule[1:]
+    numbers += wide_bits(n_rows), criterion.degree, *rule[1:], presorted
     numbers += (0, 0, 0, 0) if X is None else (X.ctypes.data, *X.strides, X.itemsize)
     arrays: Any = *targets[:3], growth.nodes, growth.rows, growth.limits, rule.features
     # As bytes, so that the width of the codes needs no compilation of its own.
@@ -74,24 +77,48 @@ def split_rows(
     sizes = on.part_sizes(n_rows, n_columns, n_outputs, n_channels)
     desks = backend.spare_bytes(8 * team.n_threads * (on.HEAD_WORDS + sum(sizes))).view(np.int64)
     tasks = np.zeros((TASKS_PER_THREAD * team.n_threads, TASK_WORDS), np.int64)
-    plan, span = (
-        (np.array(numbers), arrays, sizes),
-        (work.first_node, work.first_node + work.n_nodes),
+    span = work.first_node, work.first_node + work.n_nodes
+    # Numba is slow to type a program inside a tuple.
+    _split_rows(
+        team.summon(), *programs_of(criterion), desks, np.array(numbers), arrays, sizes, span, tasks
     )
-    _split_rows(team.summon(), programs_of(criterion), desks, plan, span, tasks)
+
+
+def _presorted(backend: CpuBackend, ranks: Ranks, growth: Growth, rule: Rule) -> int:
+    """The address of each column's sorted keys, once roots of all rows keep coming; or 0."""
+    codes, root = ranks.by_feature, growth.nodes[0]
+    is_whole = root[END] - root[BEGIN] == codes.shape[1]
+    if backend.presorted is None or rule.random or codes.itemsize == 1 or not is_whole:
+        return 0
+    _, n_roots, keys = backend.presorted.get(id(codes), (codes, 0, None))
+    if keys is None and n_roots >= ROOTS_BEFORE_PRESORTING and codes.size <= MAX_PRESORTED:
+        keys = np.full((len(codes), codes.shape[1] + 1), -1)
+
+        def sort(feature: int) -> None:
+            keys[feature, :-1] = codes[feature].astype(np.int64) << PLACE_BITS | np.arange(
+                codes.shape[1]
+            )
+            keys[feature, :-1].sort()
+
+        backend.each(sort, range(len(codes)))
+    backend.presorted[id(codes)] = codes, n_roots + 1, keys
+    return 0 if keys is None else int(keys.ctypes.data)
 
 
 @kernel
 def _split_rows(
     board: Array,
-    programs: Any,
+    fold: Any,
+    finish: Any,
     desks: Array,
-    plan: Any,
+    numbers: Array,
+    arrays: Any,
+    sizes: Any,
     span: tuple[int, int],
     tasks: Array,
 ) -> None:
     keep_loops_plain()
-    numbers, arrays, sizes = plan
+    programs = fold, finish
     addresses, desk_words = addresses_of(arrays), len(desks) // board[N_THREADS]
     desk = pointer(desks, 0)
     for thread in range(board[N_THREADS]):
@@ -179,9 +206,10 @@ def _try_features(
     for turn in range(first, stop):
         priority, column = order[turn] >> PLACE_BITS, columns[order[turn] & PLACE_MASK]
         if desk[on.RANDOM]:
-            cut_at_random(desk, column, priority)
+            keys, size, base, is_binned = order_sides(desk, draw_threshold(desk, column, priority))
+        else:
+            keys, size, base, is_binned = order_entries(desk, column)
         to_beat = task[BEST_GAIN] - (priority < task[PRIORITY])
-        keys, size, base, is_binned = order_entries(desk, -1 if desk[on.RANDOM] else column)
         gain, code, missing_left = scan_entries(programs, desk, keys, size, is_binned, to_beat)
         if gain > to_beat:
             task[BEST_GAIN], task[PRIORITY], task[COLUMN] = gain, priority, column
@@ -222,15 +250,18 @@ def _store_split(desk: Pointer, node: Pointer, task: Pointer) -> None:
     column, cut, size, codes = task[COLUMN], task[CODE], desk[on.SIZE], shorts(desk, on.CODES)
     node[FEATURE], node[layout.MISSING_LEFT] = column, task[MISSING_LEFT]
     if desk[on.RANDOM]:
-        drawn = cut_at_random(desk, column, task[PRIORITY])
-        sides, is_last = shorts(desk, on.SPARE_KEYS), True
+        threshold, values = (
+            draw_threshold(desk, column, task[PRIORITY]),
+            floats(desk, on.SPARE_KEYS),
+        )
+        last, highest, is_last = 0, -np.inf, True
+        threshold = threshold if cut == 1 else np.inf
         for at in range(size):
-            sides[at], is_last = codes[at], is_last & (codes[at] <= cut)
-        gather_codes(desk, column, shorts(desk, on.MEMBERS), size)
-        last_side, cut = cut, 0
-        for at in range(size):
-            cut = max(cut, codes[at] & -np.int64(sides[at] <= last_side))
-        recast(node, np.float64)[THRESHOLD] = np.inf if is_last else drawn
+            value = values[at] if values[at] <= threshold else np.nan
+            last, highest = (at, value) if value >= highest else (last, highest)
+            is_last &= not values[at] > threshold
+        cut = np.int64(gather_codes(desk, column, pointer(shorts(desk, on.MEMBERS), last), 1)[0])
+        recast(node, np.float64)[THRESHOLD] = np.inf if is_last else threshold
     else:
         gather_codes(desk, column, shorts(desk, on.MEMBERS), size)
         gap = np.uint64(2**63)

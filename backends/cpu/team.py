@@ -32,6 +32,7 @@ from gpuboost.backends.layout import Array
 # The words of the board. Those that threads contend for have a pair of cache lines to themselves.
 CLOSED, N_THREADS, FUNCTION, ARGUMENTS, UNFINISHED, RUNS = 0, 1, 16, 17, 32, 48
 RUN_WORDS = 16  # a thread's run is one word: its first unclaimed task << 32 | how many are left
+TASKS_PER_CLAIM = 32  # a claim takes one more task for each this many that are left
 SCRATCH_WORDS = 80 * 1024
 # How often a thread looks at the board between yields, and before it sleeps (a few milliseconds).
 LOOKS_PER_YIELD = 2**12
@@ -127,11 +128,13 @@ def _take_tasks(board: Array, thread: int) -> None:
         at, n_done = RUNS + (thread + turn) % board[N_THREADS] * RUN_WORDS, 0
         run = atomic_load(board, at)
         while run & 0xFFFFFFFF:
-            task = (run >> 32) + ((run & 0xFFFFFFFF) - 1 if turn else 0)
+            n_claimed = 1 + (run & 0xFFFFFFFF) // TASKS_PER_CLAIM
+            first = (run >> 32) + ((run & 0xFFFFFFFF) - n_claimed if turn else 0)
             # The posting cannot change while a claimed task is unfinished.
-            if atomic_replace(board, at, run, run - 1 + (0 if turn else 2**32)):
-                _call(board[FUNCTION], task, thread, board[ARGUMENTS])
-                n_done += 1
+            if atomic_replace(board, at, run, run + n_claimed * (-1 if turn else 2**32 - 1)):
+                for task in range(first, first + n_claimed):
+                    _call(board[FUNCTION], task, thread, board[ARGUMENTS])
+                n_done += n_claimed
             run = atomic_load(board, at)
         if n_done:
             atomic_add(board, UNFINISHED, -n_done)

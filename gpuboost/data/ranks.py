@@ -49,11 +49,12 @@ def _rank_columns(backend: Backend, keys: Array, codes: Array, span: slice) -> t
     """Overwrite these columns' codes. Returns how many each has, and the value of each code."""
     xp, keys = backend.xp, keys[span, :]
     (n_columns, n_rows), is_single = keys.shape, keys.dtype == xp.int32
-    order = xp.argsort(keys, axis=1, stable=False) + n_rows * xp.arange(n_columns)[:, None]
+    in_order, order = _sort_lines(backend, keys)
+    order += n_rows * xp.arange(n_columns)[:, None]
     # Each column starts with the key of NaN, which stands for code 0.
     missing_key = key_limits(4 if is_single else 8)[1]
     ordered = xp.full((n_columns, n_rows + 1), missing_key, dtype=keys.dtype)
-    ordered[:, 1:] = xp.reshape(keys, (-1,))[order]
+    ordered[:, 1:] = in_order
     is_present, is_new = ordered[:, 1:] != missing_key, xp.ones(ordered.shape, dtype=xp.bool)
     is_new[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) & is_present
     ranks = xp.cumulative_sum(xp.astype(is_new[:, 1:], xp.int32), axis=1, dtype=xp.int32)
@@ -67,3 +68,14 @@ def _rank_columns(backend: Backend, keys: Array, codes: Array, span: slice) -> t
     )
     n_codes = backend.to_host(xp.astype(ranks[:, -1], xp.int64) + 1)
     return n_codes, xp.where(distinct < 0, -sizes, sizes)
+
+
+def _sort_lines(backend: Backend, keys: Array) -> tuple[Array, Array]:
+    """Each line in order, and where its keys were."""
+    xp = backend.xp
+    if keys.dtype == xp.int64:
+        order = xp.argsort(keys, axis=1, stable=False)
+        return keys[xp.arange(keys.shape[0])[:, None], order], order
+    # Sorting words that carry their place is several times as fast as argsort.
+    words = backend.sort_spare(xp.astype(keys, xp.int64) * 2**32 + xp.arange(keys.shape[1]))
+    return xp.astype(words >> 32, xp.int32), words & 0xFFFFFFFF

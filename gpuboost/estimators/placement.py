@@ -1,5 +1,6 @@
 """Opens the backend for a call, and returns results to where the user's data lies."""
 
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -28,7 +29,7 @@ def fitting_backend(estimator: Any, X: Array, n_rounds: int, n_outputs: int, dep
     n_bytes = X.nbytes + 3 * X.size + X.shape[0] * (200 + 50 * n_outputs)
     job = job._replace(n_bytes=n_bytes + min(2**depth, 512) * X.shape[1] * MAX_CODES * 12)
     choice = choose_device(estimator.device, job, gpu_of(X))
-    return open_backend(choice, job, resolve_threads(estimator.n_jobs))
+    return open_backend(choice, job, partial(resolve_threads, estimator.n_jobs))
 
 
 def sorting_backend(estimator: Any, X: Array, n_trees: int, shape: TreeShape) -> Backend:
@@ -42,13 +43,13 @@ def sorting_backend(estimator: Any, X: Array, n_trees: int, shape: TreeShape) ->
         n_bytes=X.nbytes + 20 * X.size + 400 * n_rows,
     )
     choice = choose_device(estimator.device, job, gpu_of(X))
-    return open_backend(choice, job, resolve_threads(estimator.n_jobs))
+    return open_backend(choice, job, partial(resolve_threads, estimator.n_jobs))
 
 
 def host_loop_backend(n_nodes: int) -> Backend:
     """For a loop over a tree's nodes, which is compiled only if that pays."""
     job = Job(core_seconds=0.0, array_seconds=n_nodes * 10e-6)
-    return open_backend(choose_device("cpu", job), job, 1)
+    return open_backend(choose_device("cpu", job), job, lambda: 1)
 
 
 def predicting_backend(estimator: Any, X: Array, steps_per_row: int, n_outputs: int) -> Backend:
@@ -63,7 +64,7 @@ def predicting_backend(estimator: Any, X: Array, steps_per_row: int, n_outputs: 
         choice = choose_device(estimator.device, job, gpu_of(X))
     except GpuUnavailableError:
         choice = choose_device("cpu", job)
-    return open_backend(choice, job, resolve_threads(estimator.n_jobs))
+    return open_backend(choice, job, partial(resolve_threads, estimator.n_jobs))
 
 
 def deliver(backend: Backend, result: Array, like: Array) -> Array:
