@@ -6,9 +6,9 @@ import numpy as np
 
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
-from gpuboost.backends.cpu.matrix import Matrix, item, matrix_of
+from gpuboost.backends.cpu.matrix import Matrix, matrix_of
 from gpuboost.backends.cpu.members import Pointer
-from gpuboost.backends.cpu.memory import pointer, recast
+from gpuboost.backends.cpu.memory import load_like, pointer, recast
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
 from gpuboost.backends.cpu.translate import inline
 from gpuboost.backends.layout import LEAF_BITS, Array, Routes
@@ -17,7 +17,7 @@ from gpuboost.formulas import splitting
 # Small trees stay in cache beside a small block. A large one must meet many rows at a time.
 MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 128, 2**14
 # Rows that have reached their leaves are set aside after this many levels, and again and again.
-FIRST_LEVELS, LATER_LEVELS = 10, 3
+FIRST_LEVELS, LATER_LEVELS = 12, 4
 # Python sees Ctrl-C only between kernels, so one takes about this many steps down a tree.
 STEPS_AT_ONCE = 2**28
 
@@ -38,7 +38,7 @@ def find_leaves(backend: CpuBackend, X: Array, routes: Routes) -> Array:
 
 def _run(backend: CpuBackend, X: Array, routes: Routes, raw: Array, leaves: Array) -> None:
     team, tree_size = backend.team, len(routes.links) // len(routes.roots)
-    block = max(MIN_BLOCK_ROWS, min(tree_size, MAX_BLOCK_ROWS))
+    block = max(MIN_BLOCK_ROWS, min(tree_size // 4, MAX_BLOCK_ROWS))
     n_blocks = team.n_threads * -(-len(X) // (team.n_threads * block))
     block = max(MIN_BLOCK_ROWS, -(-len(X) // n_blocks))
     n_rounds = STEPS_AT_ONCE // (team.n_threads * block * (1 + int(routes.depths.sum())))
@@ -69,43 +69,47 @@ def _walk_block(task: int, thread: int, span: tuple[int, int, int], job: Any) ->
         if len(leaves):
             found = pointer(leaves, tree * leaves.shape[1] + first)
             for at in range(size):
-                found[at] = root[2 * spare[at]] - LEAF_BITS
+                found[at] = spare[at]
         for place in range(width if len(raw) else 0):
             totals = pointer(raw, (tree * width + place) % len(raw) * raw.shape[1] + first)
             own = pointer(values, (roots[tree] + tree) // 2 * width + place)
             for at in range(size):
-                totals[at] += own[(root[2 * spare[at]] - LEAF_BITS) * width]
+                totals[at] += own[spare[at] * width]
 
 
 @routine
-def _walk(X: Matrix, first: int, size: int, root: Pointer, depth: int, nodes: Pointer) -> None:
-    """Overwrite ``nodes`` with each row's leaf, and use as much memory again after them."""
+def _walk(X: Matrix, first: int, size: int, root: Pointer, depth: int, leaves: Pointer) -> None:
+    """Overwrite ``leaves`` with each row's leaf, and use three times that memory after them."""
+    nodes, starts, rows = (
+        pointer(leaves, size),
+        pointer(leaves, 2 * size),
+        pointer(leaves, 3 * size),
+    )
     for at in range(size):
-        nodes[at] = 0
-    for _ in range(min(depth, FIRST_LEVELS)):
-        for at in range(size):
-            nodes[at] = _step(X, first + at, root, nodes[at])
-    if depth <= FIRST_LEVELS:
-        return
-    walking = pointer(nodes, size)  # a node << 32 | a row
-    for at in range(size):
-        walking[at] = nodes[at] << 32 | at
+        starts[at] = X[0] + (first + at) * X[1]
+        nodes[at] = _step(X, starts[at], root, 0)
+    n_levels = min(depth, FIRST_LEVELS) - 1
+    for at in range(size if depth > FIRST_LEVELS else 0):
+        rows[at] = at
     while size:
-        for _ in range(LATER_LEVELS - 1):
+        for _ in range(n_levels):
             for at in range(size):
-                row = walking[at] & 0xFFFFFFFF
-                walking[at] = _step(X, first + row, root, walking[at] >> 32) << 32 | row
+                nodes[at] = _step(X, starts[at], root, nodes[at])
+        if depth <= FIRST_LEVELS:
+            for at in range(size):
+                leaves[at] = root[2 * nodes[at]] - LEAF_BITS
+            return
         n_left = 0
         for at in range(size):
-            node, row = walking[at] >> 32, walking[at] & 0xFFFFFFFF
-            nodes[row] = following = _step(X, first + row, root, node)
-            walking[n_left] = following << 32 | row
+            node, start, row = nodes[at], starts[at], rows[at]
+            leaves[row] = root[2 * node] - LEAF_BITS
+            nodes[n_left], starts[n_left], rows[n_left] = node, start, row
             n_left += root[2 * node] < LEAF_BITS
-        size = n_left
+        size, n_levels = n_left, LATER_LEVELS
 
 
 @routine
-def _step(X: Matrix, row: int, root: Pointer, node: int) -> Any:
+def _step(X: Matrix, start: int, root: Pointer, node: int) -> Any:
     link, threshold = root[2 * node + 1], recast(root, np.float64)[2 * node]
-    value = item(X, row, (link & 0xFFFFFFFF) >> 1)
+    value = load_like(start + ((link & 0xFFFFFFFF) >> 1) * X[2], X[3])
     return (link >> 32) + value_side(value, threshold, link & 1)
