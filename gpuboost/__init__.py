@@ -2,6 +2,8 @@
 
 from gpuboost.backends.cuda.driver import GpuUnavailableError
 from gpuboost.config import config_context
+from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from gpuboost.estimators.bagging import BaggingClassifier, BaggingRegressor
 from gpuboost.estimators.forests import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -21,6 +23,10 @@ from gpuboost.estimators.trees import (
 
 __version__ = "0.1.0"
 __all__ = [
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
+    "BaggingClassifier",
+    "BaggingRegressor",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "ExtraTreeClassifier",

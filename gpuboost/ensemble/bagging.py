@@ -1,7 +1,7 @@
 """Grows many independent CART trees on one encoded table."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Ranks, Routes
-from gpuboost.model.branches import routes_on
+from gpuboost.model.branches import LEAF, routes_on
 from gpuboost.model.grove import Grove
 from gpuboost.ops.traverse import find_leaves, traverse
 from gpuboost.tree.cart import CartGrower, CartSettings
@@ -54,6 +54,16 @@ def grow_members(
 
     batches = backend.each_apart(start, range(0, len(seeds), size))
     return [tree for batch in batches for tree in batch]
+
+
+def routes_over_columns(grove: Grove, columns: Sequence[NDArray[np.int64]]) -> Routes:
+    """Routes through the whole table, for trees that each know only their own ``columns``."""
+    if all(np.array_equal(own, np.arange(len(own))) for own in columns):
+        return grove.routes()
+    branches, starts = grove.branches, np.cumsum([0, *map(len, columns[:-1])])
+    feature = np.concatenate(columns)[starts.repeat(grove.sizes) + branches.feature]
+    branches = branches._replace(feature=np.where(branches.feature == LEAF, LEAF, feature))
+    return grove.routes()._replace(links=branches.pack())
 
 
 def out_of_bag_means(

@@ -1,11 +1,16 @@
-"""Rows drawn with replacement, the same on every device."""
+"""Rows and columns drawn for members, the same on every device."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import ROW_NUMBER, Array
-from gpuboost.formulas.hashing import Purpose, derive, uniform_below
+from gpuboost.formulas.elementary import log
+from gpuboost.formulas.hashing import KEY_RANGE, Purpose, derive, uniform_below
 from gpuboost.ops.elementwise import map_rows
 from gpuboost.ops.groups import running_sum
 
@@ -17,7 +22,32 @@ def member_seeds(seed: int, first: int, stop: int) -> Array:
     )
 
 
-class Bootstrap:
+def member_columns(seeds: Array, n_features: int, n_drawn: int, replace: bool) -> NDArray[np.int64]:
+    """[members, n_drawn], each line in order."""
+    keys = HOST.evaluate(derive, seeds, Purpose.FEATURES)[:, None]
+    if replace:
+        columns = HOST.evaluate(uniform_below, keys, np.arange(n_drawn), float(n_features))
+    else:
+        columns = HOST.evaluate(derive, keys, np.arange(n_features)).argsort()[:, :n_drawn]
+    return np.sort(columns)
+
+
+class Sampler(ABC):
+    backend: Backend
+    n_rows: int
+
+    @abstractmethod
+    def rows(self, seed: int) -> Array: ...
+
+    def counts(self, seed: int) -> Array:
+        """float64[n_rows]: how often each row is among ``rows``."""
+        xp, rows = self.backend.xp, self.rows(seed)
+        counts = xp.zeros(self.n_rows, dtype=xp.int64)
+        self.backend.scatter_add(counts, rows, xp.ones_like(rows))
+        return xp.astype(counts, xp.float64)
+
+
+class Bootstrap(Sampler):
     """Each draw takes a row with a chance in proportion to ``weights``, which are below 2."""
 
     def __init__(self, backend: Backend, n_rows: int, n_draws: int, weights: Array | None) -> None:
@@ -37,9 +67,48 @@ class Bootstrap:
             return drawn[0, :]
         return xp.searchsorted(self._ends, drawn[0, :], side="right")
 
-    def counts(self, seed: int) -> Array:
-        """float64[n_rows]: how often each row is among ``rows``."""
-        xp, rows = self.backend.xp, self.rows(seed)
-        counts = xp.zeros(self.n_rows, dtype=xp.int64)
-        self.backend.scatter_add(counts, rows, xp.ones_like(rows))
-        return xp.astype(counts, xp.float64)
+
+class Subsample(Sampler):
+    """Like Bootstrap, but no row is drawn twice. The draws end when the rows with weight do."""
+
+    def __init__(self, backend: Backend, n_rows: int, n_draws: int, weights: Array | None) -> None:
+        self.backend, self.n_rows, self._weights = backend, n_rows, weights
+        self.n_draws = min(n_draws, count_weighted(backend, n_rows, weights))
+
+    def rows(self, seed: int) -> Array:
+        backend, xp = self.backend, self.backend.xp
+        key, rows = int(HOST.evaluate(derive, seed, Purpose.BAG)), xp.arange(self.n_rows)
+        if self.n_draws == self.n_rows:
+            return rows
+        turns = backend.evaluate(derive, key, backend.evaluate(derive, key, rows))
+        if self._weights is not None:
+            # Each row waits an exponential time at the rate of its weight, and the first are taken.
+            uniform = (xp.astype(turns, xp.float64) + 0.5) / float(KEY_RANGE)
+            waits = backend.evaluate(log, -backend.evaluate(log, uniform))
+            turns = waits - backend.evaluate(log, self._weights)
+        return xp.sort(xp.argsort(turns, stable=True)[: self.n_draws], stable=False)
+
+
+class Sampling(NamedTuple):
+    """How members draw their rows, in a form that a fitted ensemble can keep."""
+
+    n_rows: int
+    n_draws: int
+    weights: NDArray[np.float64] | None
+    replace: bool
+
+    def on(self, backend: Backend) -> Sampler:
+        weights = None if self.weights is None else backend.from_host(self.weights)
+        kind = Bootstrap if self.replace else Subsample
+        return kind(backend, self.n_rows, self.n_draws, weights)
+
+
+def count_weighted(backend: Backend, n_rows: int, weights: Array | None) -> int:
+    """How many rows have a weight above 0."""
+    return n_rows if weights is None else int(backend.xp.count_nonzero(weights > 0.0))
+
+
+def resampler(backend: Backend, shares: Array) -> Bootstrap:
+    """Makes as many draws as there are rows with weight."""
+    n_rows, weights = shares.shape[0], shares / backend.xp.max(shares)
+    return Bootstrap(backend, n_rows, count_weighted(backend, n_rows, weights), weights)

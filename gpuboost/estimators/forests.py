@@ -65,22 +65,12 @@ _SHARED = f"""n_estimators : int, default=100
     n_features_in_, n_outputs_ : int
     feature_names_in_ : ndarray
         Only after fitting on a frame with string column names."""
-_OUT_OF_BAG = ("oob_score_", "oob_prediction_", "oob_decision_function_")
 
 
-class _Forest(CartEstimator):
+class _Forest(members.MemberList, CartEstimator):
     _tree_class: ClassVar[type[trees.Tree]]
     _sampling: tuple[int, Any, Array | None]  # rows, draws or None, and weights
     splitter: ClassVar[str] = "best"
-
-    def __len__(self) -> int:
-        return len(self.estimators_)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.estimators_[index]
-
-    def __bool__(self) -> bool:
-        return True
 
     @property
     def estimator(self) -> trees.Tree:
@@ -175,7 +165,7 @@ class _Forest(CartEstimator):
             self.estimators_ = kept + self._grow(backend, data, len(kept), rebalances)
             self._joined = members.Joined()
             self._routes()
-            for name in _OUT_OF_BAG:
+            for name in members.OUT_OF_BAG:
                 self.__dict__.pop(name, None)
             if self.oob_score:
                 self._score_out_of_bag(backend, data)

@@ -17,6 +17,24 @@ from gpuboost.model.grove import Grove
 from gpuboost.ops.sums import exact_sum
 
 DRAWS = parameters.either(parameters.integer(1, MAX_ROWS), parameters.POSITIVE_FLOAT)
+OUT_OF_BAG = ("oob_score_", "oob_prediction_", "oob_decision_function_")
+
+_State = tuple[list[Grove], Grove, dict[str, Routes]]
+
+
+class MemberList:
+    """An ensemble reads as the list of its members."""
+
+    estimators_: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __bool__(self) -> bool:
+        return True
 
 
 class Joined:
@@ -25,7 +43,7 @@ class Joined:
     It is made again when the list changes, and after unpickling.
     """
 
-    _state: tuple[list[Grove], Grove, dict[bool, Routes]] | None = None
+    _state: _State | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Joined, ()
@@ -35,12 +53,19 @@ class Joined:
 
     def routes(self, members: Sequence[Any], votes: bool = False) -> Routes:
         """With ``votes``, a leaf has 1 for its likeliest class and 0 for the others."""
-        _, grove, routes = self._current(members)
-        if votes not in routes:
-            routes[votes] = grove.routes(_votes(grove, members[0]._spans) if votes else None)
-        return routes[votes]
+        if not votes:
+            return self.cached(members, "values", Grove.routes)
+        spans = members[0]._spans
+        return self.cached(members, "votes", lambda grove: grove.routes(_votes(grove, spans)))
 
-    def _current(self, members: Sequence[Any]) -> tuple[list[Grove], Grove, dict[bool, Routes]]:
+    def cached(self, members: Sequence[Any], name: str, make: Callable[[Grove], Routes]) -> Routes:
+        """Routes that are made once, and kept under ``name`` until the members change."""
+        _, grove, routes = self._current(members)
+        if name not in routes:
+            routes[name] = make(grove)
+        return routes[name]
+
+    def _current(self, members: Sequence[Any]) -> _State:
         state, trees = self._state, [member.grove_ for member in members]
         if state is None or list(map(id, trees)) != list(map(id, state[0])):
             grove = Grove.join(trees)

@@ -1,0 +1,90 @@
+"""Fits AdaBoost's members and reads their answers: our trees by leaf, and others by row."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.layout import Array
+from gpuboost.ensemble.adaboost import Answers
+from gpuboost.ensemble.sampling import resampler
+from gpuboost.estimators import meta
+from gpuboost.estimators.cart import Prepared
+from gpuboost.estimators.trees import Tree
+from gpuboost.model.grove import Grove
+from gpuboost.model.tree_view import NO_CHILD
+from gpuboost.tree.cart import CartGrower
+
+
+class Reader(NamedTuple):
+    """A member answers with a value, with a class number, or if ``real`` with each class's weight.
+
+    That weight is the probability times the leaf's share of all weight, so that smoothing tempers
+    a light leaf more than a heavy one. A member that is no tree counts as one leaf.
+    """
+
+    classes: NDArray[Any] | None
+    real: bool
+
+    def by_leaf(self, tree: Grove) -> NDArray[np.float64]:
+        if self.classes is None:
+            return tree.values[:, 0]
+        if self.real:
+            return tree.values * (tree.weights / math.fsum(tree.weights))[:, None]
+        return np.asarray(tree.values.argmax(axis=1), np.float64)
+
+    def by_row(self, member: Any, X: Any) -> NDArray[np.float64]:
+        name = type(member).__name__
+        if self.classes is None:
+            answers = np.asarray(member.predict(X), np.float64).reshape(X.shape[0])
+        elif self.real:
+            answers = meta.probabilities_of(member, "predict_proba", X, self.classes)
+            if hasattr(member, "tree_") and hasattr(member, "apply"):
+                weights = member.tree_.weighted_n_node_samples
+                total = math.fsum(weights[member.tree_.children_left == NO_CHILD])
+                answers *= (weights[member.apply(X)] / total)[:, None]
+        else:
+            labels = np.reshape(member.predict(X), X.shape[0])
+            answers = meta.class_numbers(self.classes, labels, f"{name}.predict").astype(np.float64)
+        if not np.isfinite(answers).all():
+            raise ValueError(f"{name} predicted NaN or infinity.")
+        return answers
+
+
+class TreeLearner:
+    """Grows every member on one encoded table. A resample is a count for each row, not a copy."""
+
+    def __init__(
+        self, backend: Backend, template: Tree, data: Prepared, reader: Reader, resamples: bool
+    ) -> None:
+        self.backend, self.template, self.data = backend, template, data
+        self.reader, self.resamples = reader, resamples
+        settings = template._settings(*data.X.shape)
+        self.grower = CartGrower(backend, data.ranks, data.outputs, settings, 1)
+
+    def __call__(self, seed: int, shares: Array) -> tuple[Tree, Answers]:
+        backend, template, data = self.backend, self.template, self.data
+        weights = resampler(backend, shares).counts(seed) if self.resamples else shares
+        weights = meta.with_class_weight(backend, template, data.outputs, data.classes, weights)
+        tree, leaves = self.grower.grow(weights[None, :], np.array([seed]), all_rows=True)
+        member = template.member(seed, tree, data.X.shape[1], data.classes)
+        return member, Answers(self.reader.by_leaf(tree), leaves)
+
+
+class HostLearner(NamedTuple):
+    backend: Backend
+    template: Any
+    data: meta.HostData
+    reader: Reader
+    resamples: bool
+
+    def __call__(self, seed: int, shares: Array) -> tuple[Any, Answers]:
+        member, X, y = meta.seeded_clone(self.template, seed), self.data.X, self.data.y
+        if self.resamples:
+            rows = resampler(self.backend, shares).rows(seed)
+            member.fit(X[rows], y[rows])
+        else:
+            member.fit(X, y, sample_weight=shares.copy())  # the next round overwrites them
+        return member, Answers(self.reader.by_row(member, X), np.arange(len(y)))

@@ -1,0 +1,214 @@
+"""What ensembles over any estimator share.
+
+Our own trees grow on a table that is encoded once, and predict in one traversal. Any other member
+is cloned, and fitted and asked on the host.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_regressor
+from sklearn.utils import get_tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.cuda.arrays import as_gpu_array, gpu_of
+from gpuboost.backends.host import HostBackend
+from gpuboost.backends.layout import Array
+from gpuboost.ensemble.sampling import member_seeds
+from gpuboost.estimators import inputs, members, parameters, trees
+from gpuboost.estimators.base import Estimator
+from gpuboost.estimators.outputs import Classes, class_outputs, value_outputs, weigh_classes
+from gpuboost.estimators.placement import like
+from gpuboost.tree.leaves import Outputs
+
+META_PARAMETERS = """random_state : int, RandomState or None, default=None
+        Seeds the draws, and replaces every ``random_state`` of each member.
+    base_estimator : estimator or None, default=None
+        Another name for ``estimator``.
+    max_bins : int or None, default=None
+        From 2 to 255, in place of the members' own. Only for members from this library.
+    device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
+        Where members from this library run; "auto" leaves it to them. Others run on the CPU."""
+META_ATTRIBUTES = """estimator_ : estimator
+        What the members are copies of.
+    estimators_ : list
+        The fitted members.
+    device_ : str
+        Where the fit ran: "cpu" or "cuda:N".
+    n_features_in_ : int
+    feature_names_in_ : ndarray
+        Only after fitting on a frame with string column names."""
+
+# A subclass may fit in a way of its own, so it is treated like any other estimator.
+_OWN_TREES = (
+    trees.DecisionTreeClassifier,
+    trees.DecisionTreeRegressor,
+    trees.ExtraTreeClassifier,
+    trees.ExtraTreeRegressor,
+)
+_ESTIMATOR = parameters.either(
+    parameters.Rule(
+        "an estimator with fit, predict and get_params",
+        lambda value: (
+            not isinstance(value, type)
+            and all(hasattr(value, name) for name in ("fit", "predict", "get_params"))
+        ),
+    ),
+    parameters.NONE,
+)
+
+
+class HostData(NamedTuple):
+    """A fit's inputs for members that are not our trees. The rest is as in ``Prepared``."""
+
+    X: Any
+    y: NDArray[Any]
+    outputs: Outputs
+    classes: Classes | None
+    weights: Array | None
+    weight_exponent: int
+
+
+class MetaEstimator(MetaEstimatorMixin, members.MemberList, Estimator):  # type: ignore[misc]
+    classes_: Any
+    _joined: members.Joined | None  # None unless the members are our trees
+    _rules: ClassVar[dict[str, parameters.Rule]] = {
+        "estimator": _ESTIMATOR,
+        "base_estimator": _ESTIMATOR,
+        "max_bins": parameters.BINS_OR_NONE,
+    }
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        with suppress(AttributeError, TypeError):  # a member need not have tags
+            given = get_tags(self._given_estimator()).input_tags
+            tags.input_tags.allow_nan, tags.input_tags.sparse = given.allow_nan, given.sparse
+        return tags
+
+    @abstractmethod
+    def _default_estimator(self) -> trees.Tree: ...
+
+    def _given_estimator(self) -> Any:
+        given = self.base_estimator if self.estimator is None else self.estimator
+        return self._default_estimator() if given is None else given
+
+    def _choose_template(self, kept: list[Any]) -> None:
+        """Sets ``estimator_``, and ``_joined`` if it and the ``kept`` members are our trees."""
+        if self.estimator is not None and self.base_estimator is not None:
+            raise ValueError("base_estimator is another name for estimator; give only one.")
+        template = self.estimator_ = clone(self._given_estimator())
+        name = type(template).__name__
+        if is_classifier(self) and hasattr(template, "__sklearn_tags__") and is_regressor(template):
+            raise ValueError(f"estimator must be a classifier; {name} is a regressor.")
+        if isinstance(template, Estimator):
+            given = {key: getattr(self, key) for key in ("device", "n_jobs", "max_bins")}
+            template.set_params(**{k: v for k, v in given.items() if v not in (None, "auto")})
+            parameters.check_parameters(vars(template), **template._rules)
+        elif self.max_bins is not None or self.device.startswith("cuda"):
+            raise ValueError(
+                f"max_bins and a CUDA device are for gpuboost's estimators, which {name} is not; "
+                f"got max_bins={self.max_bins} and device={self.device!r}."
+            )
+        are_own = all(type(each) in _OWN_TREES for each in (template, *kept))
+        are_own = are_own and is_classifier(template) == is_classifier(self)
+        self._joined = members.Joined() if are_own else None
+
+    def _seeds(self, first: int) -> Array:
+        seed = parameters.resolve_seed(self.random_state)
+        return member_seeds(seed, first, int(self.n_estimators))
+
+    def _check_table(self, X: Any, fitting: bool) -> Any:
+        """What other members accept is for them to say: text, sparse tables, more dimensions."""
+        if self._joined is not None or gpu_of(X) is not None:
+            return inputs.check_table(self, X, fitting)
+        lenient = {"dtype": None, "ensure_all_finite": False, "allow_nd": True}
+        if np.ma.is_masked(X):
+            X = inputs.check_table(self, X, fitting)
+        return validate_data(self, X, reset=fitting, accept_sparse=["csr", "csc"], **lenient)
+
+    def _check_for_prediction(self, X: Any) -> Any:
+        check_is_fitted(self)
+        if self._joined is None:
+            return self._check_table(X, fitting=False)
+        return super()._check_for_prediction(X)
+
+    def _host_data(self, backend: Backend, X: Any, y: list[Array], sample_weight: Any) -> HostData:
+        outputs, classes = (
+            class_outputs(backend, y)
+            if is_classifier(self)
+            else (value_outputs(backend, y, "squared_error"), None)
+        )
+        y = [on_host(column) for column in y]
+        if classes is None:  # members get numbers, also where y held them as objects
+            y = [each if each.dtype.kind in "iuf" else each.astype(np.float64) for each in y]
+        weights = inputs.check_weights(backend, sample_weight, X.shape[0])
+        table = y[0] if len(y) == 1 else np.column_stack(y)
+        return HostData(on_host(X), table, outputs, classes, *weights)
+
+    def _note_classes(self, classes: Classes | None) -> None:
+        if classes is not None:
+            self.classes_, self.n_classes_ = classes[0], len(classes[0])
+
+    def _note_host_device(self) -> None:
+        self.device_ = getattr(self.estimators_[-1], "device_", "cpu")
+
+    def _run(self, X: Any, steps: int, width: int, job: Callable[[Backend, Any], Array]) -> Array:
+        """Like ``_on_device``, but on the host unless the members are our trees."""
+        if self._joined is not None:
+            return self._on_device(X, steps, width, job)
+        with HostBackend() as backend:
+            return like(X, job(backend, on_host(X)))
+
+
+def on_host(array: Any) -> Any:
+    return array if gpu_of(array) is None else as_gpu_array(array, "input").get()
+
+
+def seeded_clone(template: Any, seed: int) -> Any:
+    member = clone(template)
+    names = sorted(name for name in member.get_params() if name.split("__")[-1] == "random_state")
+    # Some libraries take only seeds below 2**31.
+    seeds = dict(zip(names, (member_seeds(seed, 0, len(names)) >> 1).tolist(), strict=True))
+    if isinstance(member, Estimator):
+        seeds["random_state"] = seed
+    if seeds:
+        member.set_params(**seeds)
+    return member
+
+
+def with_class_weight(
+    backend: Backend, tree: trees.Tree, outputs: Outputs, classes: Classes | None, weights: Array
+) -> Array:
+    """One member's row weights, times the tree's ``class_weight``."""
+    if classes is None or tree.class_weight is None:
+        return weights
+    product = weights * weigh_classes(backend, outputs, classes, tree.class_weight, weights)
+    inputs.normalise_weights(backend, product, "class_weight")  # refuses a product of zeros
+    return product
+
+
+def class_numbers(classes: NDArray[Any], labels: Any, source: str) -> NDArray[np.int64]:
+    labels = np.asarray(labels)
+    with suppress(TypeError):
+        numbers = np.minimum(classes.searchsorted(labels), len(classes) - 1)
+        if (classes[numbers] == labels).all():
+            return np.asarray(numbers, np.int64)
+    raise ValueError(f"{source} holds labels that are not among the classes {classes}.")
+
+
+def probabilities_of(
+    member: Any, method: str, X: Any, classes: NDArray[Any], **metadata: Any
+) -> NDArray[np.float64]:
+    """[N, K], though the member may have seen fewer classes. "predict" counts as certainty."""
+    found, source = getattr(member, method)(X, **metadata), f"{type(member).__name__}.{method}"
+    table = np.full((X.shape[0], len(classes)), -np.inf if method == "predict_log_proba" else 0.0)
+    if method == "predict":
+        table[np.arange(len(table)), class_numbers(classes, np.ravel(found), source)] = 1.0
+    else:
+        table[:, class_numbers(classes, getattr(member, "classes_", classes), source)] = found
+    return table
