@@ -167,7 +167,8 @@ def boost(
     A perfect member ends the run, and so does one that is no better than chance. That one is kept,
     with a vote of 0, only if it is the first.
     """
-    members, records = [], []
+    members: list[Any] = []
+    records = []
     for seed in seeds:
         member, answers = learn(seed, weights.shares[0, :])
         verdict = algorithm.judge(weights, answers, y)

@@ -195,10 +195,12 @@ class _Bagging(meta.MetaEstimator):
             if self.verbose:
                 print(f"Grew {done[-1] + 1} of {len(seeds)} new trees")
 
-        given: Any = data.ranks, data.outputs, template._settings(sampling.n_rows, n_drawn), seeds
+        settings = template._settings(sampling.n_rows, n_drawn)
         is_whole = n_drawn == data.X.shape[1] and not self.bootstrap_features
         columns: Any = {} if is_whole else {"features": features}
-        grown = grow_members(backend, *given, weigher, report=report, **columns)
+        grown = grow_members(
+            backend, data.ranks, data.outputs, settings, seeds, weigher, report=report, **columns
+        )
         pairs = zip(seeds.tolist(), grown, strict=True)
         return [template.member(seed, tree, n_drawn, classes) for seed, tree in pairs]
 
