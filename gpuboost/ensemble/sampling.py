@@ -37,11 +37,12 @@ class Sampler(ABC):
     n_rows: int
 
     @abstractmethod
-    def rows(self, seed: int) -> Array: ...
+    def rows(self, seed: int, any_order: bool = False) -> Array:
+        """int64[n_draws]. With ``any_order``, the same rows may come in a cheaper order."""
 
     def counts(self, seed: int) -> Array:
         """float64[n_rows]: how often each row is among ``rows``."""
-        xp, rows = self.backend.xp, self.rows(seed)
+        xp, rows = self.backend.xp, self.rows(seed, any_order=True)
         counts = xp.zeros(self.n_rows, dtype=xp.int64)
         self.backend.scatter_add(counts, rows, xp.ones_like(rows))
         return xp.astype(counts, xp.float64)
@@ -58,14 +59,15 @@ class Bootstrap(Sampler):
             self._ends = running_sum(backend, backend.xp.astype(steps, backend.xp.int64))[1:]
             self._total = float(int(self._ends[-1]))
 
-    def rows(self, seed: int) -> Array:
-        """int64[n_draws]"""
+    def rows(self, seed: int, any_order: bool = False) -> Array:
         xp, key = self.backend.xp, int(HOST.evaluate(derive, seed, Purpose.BAG))
         drawn = self.backend.empty((1, self.n_draws), xp.int64)
         map_rows(self.backend, uniform_below, (key, ROW_NUMBER, self._total), (drawn,))
         if self._ends is None:
             return drawn[0, :]
-        return xp.searchsorted(self._ends, drawn[0, :], side="right")
+        # A search for sorted values is several times faster.
+        points = self.backend.sort_spare(drawn[0, :]) if any_order else drawn[0, :]
+        return xp.searchsorted(self._ends, points, side="right")
 
 
 class Subsample(Sampler):
@@ -75,7 +77,7 @@ class Subsample(Sampler):
         self.backend, self.n_rows, self._weights = backend, n_rows, weights
         self.n_draws = min(n_draws, count_weighted(backend, n_rows, weights))
 
-    def rows(self, seed: int) -> Array:
+    def rows(self, seed: int, any_order: bool = False) -> Array:
         backend, xp = self.backend, self.backend.xp
         key, rows = int(HOST.evaluate(derive, seed, Purpose.BAG)), xp.arange(self.n_rows)
         if self.n_draws == self.n_rows:

@@ -61,8 +61,7 @@ def weighted_medians(
     size = max(1, VALUES_AT_ONCE // len(votes))
     for first in range(0, n_rows, size):
         values = values_of(slice(first, min(first + size, n_rows)))
-        # Adding 0 leaves one kind of zero, so the order of equal values cannot show.
         order, rows = xp.argsort(values, axis=1, stable=False), xp.arange(values.shape[0])
         below = xp.cumulative_sum(weights[order], axis=1) < half
-        medians.append(values[rows, order[rows, xp.sum(xp.astype(below, xp.int64), axis=1)]] + 0.0)
-    return xp.concat(medians)
+        medians.append(values[rows, order[rows, xp.sum(xp.astype(below, xp.int64), axis=1)]])
+    return xp.concat(medians) + 0.0  # one kind of zero, so the order of equal values cannot show

@@ -1,10 +1,12 @@
 """Fits AdaBoost's members and reads their answers: our trees by leaf, and others by row."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import config_context
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array
@@ -73,18 +75,22 @@ class TreeLearner:
         return member, Answers(self.reader.by_leaf(tree), leaves)
 
 
-class HostLearner(NamedTuple):
+@dataclass
+class HostLearner:
     backend: Backend
     template: Any
     data: meta.HostData
     reader: Reader
     resamples: bool
+    is_checked: bool = False  # the first member's parameters stand for those of the rest
 
     def __call__(self, seed: int, shares: Array) -> tuple[Any, Answers]:
         member, X, y = meta.seeded_clone(self.template, seed), self.data.X, self.data.y
-        if self.resamples:
-            rows = resampler(self.backend, shares).rows(seed)
-            member.fit(X[rows], y[rows])
-        else:
-            member.fit(X, y, sample_weight=shares.copy())  # the next round overwrites them
-        return member, Answers(self.reader.by_row(member, X), np.arange(len(y)))
+        with config_context(skip_parameter_validation=self.is_checked or None):
+            if self.resamples:
+                rows = resampler(self.backend, shares).rows(seed)
+                member.fit(X[rows], y[rows])
+            else:
+                member.fit(X, y, sample_weight=shares.copy())  # the next round overwrites them
+            self.is_checked = True
+            return member, Answers(self.reader.by_row(member, X), np.arange(len(y)))

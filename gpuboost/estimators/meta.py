@@ -4,6 +4,7 @@ Our own trees grow on a table that is encoded once, and predict in one traversal
 is cloned, and fitted and asked on the host.
 """
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -106,8 +107,7 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Estimator):  # type:
         if is_classifier(self) and hasattr(template, "__sklearn_tags__") and is_regressor(template):
             raise ValueError(f"estimator must be a classifier; {name} is a regressor.")
         if isinstance(template, Estimator):
-            given = {key: getattr(self, key) for key in ("device", "n_jobs", "max_bins")}
-            template.set_params(**{k: v for k, v in given.items() if v not in (None, "auto")})
+            vars(template).update(self._overrides())
             parameters.check_parameters(vars(template), **template._rules)
         elif self.max_bins is not None or self.device.startswith("cuda"):
             raise ValueError(
@@ -117,6 +117,11 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Estimator):  # type:
         are_own = all(type(each) in _OWN_TREES for each in (template, *kept))
         are_own = are_own and is_classifier(template) == is_classifier(self)
         self._joined = members.Joined() if are_own else None
+
+    def _overrides(self) -> dict[str, Any]:
+        """The parameters that replace those of members from this library."""
+        given = {name: getattr(self, name) for name in ("device", "n_jobs", "max_bins")}
+        return {name: value for name, value in given.items() if value not in (None, "auto")}
 
     def _seeds(self, first: int) -> Array:
         seed = parameters.resolve_seed(self.random_state)
@@ -160,7 +165,9 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Estimator):  # type:
     def _run(self, X: Any, steps: int, width: int, job: Callable[[Backend, Any], Array]) -> Array:
         """Like ``_on_device``, but on the host unless the members are our trees."""
         if self._joined is not None:
-            return self._on_device(X, steps, width, job)
+            placed = copy.copy(self.estimator_)
+            vars(placed).update(self._overrides())
+            return placed._on_device(X, steps, width, job)
         with HostBackend() as backend:
             return like(X, job(backend, on_host(X)))
 
