@@ -187,6 +187,21 @@ def test_members_that_cannot_serve_are_refused(kind, parameters, message):
         kind(**parameters).fit(X, Y)
 
 
+@on_cuda
+def test_the_tree_chooses_the_device_unless_the_ensemble_does(target):
+    model = gb.AdaBoostClassifier(
+        gb.DecisionTreeClassifier(max_depth=1, device="cuda"), n_estimators=1
+    )
+    assert model.fit(X, Y).device_ == "cuda:0"
+    assert model.set_params(device="cpu").fit(X, Y).device_ == "cpu"
+
+
+@pytest.mark.parametrize("kind", [gb.AdaBoostRegressor, gb.BaggingRegressor])
+def test_other_members_check_their_own_parameters(kind):
+    with pytest.raises(ValueError, match="'max_depth' parameter"):
+        kind(ExtraTreeRegressor(max_depth=0)).fit(X, Y)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_max_bins_reaches_our_trees(kind):
     model = kind(n_estimators=8, max_bins=2, random_state=0).fit(np.nan_to_num(X[:, :1]), Y)
