@@ -94,12 +94,10 @@ class _AdaBoost(meta.MetaEstimator):
         if self._joined is None:
             with HostBackend() as host:
                 self._boost(host, self._host_data(host, X, y, sample_weight), HostLearner)
-            self._note_host_device()
         else:
             with template._backend_for(X, int(self.n_estimators)) as backend:
                 data = template._prepare(backend, X, y, sample_weight, None)
                 self._boost(backend, data, TreeLearner)
-            self.device_ = backend.name
 
     def _boost(self, backend: Backend, data: Prepared | meta.HostData, learner: Any) -> None:
         self._note_classes(data.classes)
@@ -117,6 +115,7 @@ class _AdaBoost(meta.MetaEstimator):
         self.estimator_weights_ = np.concatenate([rounds.votes, np.zeros(n_unused)])
         self.estimator_errors_ = np.concatenate([rounds.errors, np.ones(n_unused)])
         self._note_rounds(rounds)
+        self._finish_fit(backend)
 
 
 @documented(shared=_SHARED)

@@ -145,10 +145,7 @@ class _Bagging(meta.MetaEstimator):
                 self.__dict__.pop(name, None)
             if self.oob_score:
                 self._score_out_of_bag(backend, data, sampling, seeds)
-        if are_own:
-            self.device_ = backend.name
-        else:
-            self._note_host_device()
+        self._finish_fit(backend)
 
     def _check_combinations(self, sample_weight: Any) -> None:
         if self.oob_score and (self.warm_start or not self.bootstrap):

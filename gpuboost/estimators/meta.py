@@ -107,7 +107,7 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Estimator):  # type:
         if is_classifier(self) and hasattr(template, "__sklearn_tags__") and is_regressor(template):
             raise ValueError(f"estimator must be a classifier; {name} is a regressor.")
         if isinstance(template, Estimator):
-            vars(template).update(self._overrides())
+            template.set_params(**self._overrides())
             parameters.check_parameters(vars(template), **template._rules)
         elif self.max_bins is not None or self.device.startswith("cuda"):
             raise ValueError(
@@ -159,8 +159,12 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Estimator):  # type:
         if classes is not None:
             self.classes_, self.n_classes_ = classes[0], len(classes[0])
 
-    def _note_host_device(self) -> None:
-        self.device_ = getattr(self.estimators_[-1], "device_", "cpu")
+    def _finish_fit(self, backend: Backend) -> None:
+        if self._joined is None:
+            self.device_ = getattr(self.estimators_[-1], "device_", backend.name)
+        else:
+            self.device_ = backend.name
+            self._joined.grove(self.estimators_)  # now, so that predicting changes no member
 
     def _run(self, X: Any, steps: int, width: int, job: Callable[[Backend, Any], Array]) -> Array:
         """Like ``_on_device``, but on the host unless the members are our trees."""

@@ -221,8 +221,9 @@ def test_nested_seeds_differ_by_member_and_repeat(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_predictions_survive_pickling_and_follow_the_list_of_members(kind):
     model = kind(n_estimators=6, random_state=0).fit(X, Y)
-    expected = predictions(model, X)[-1]
-    assert_same_bits(predictions(pickle.loads(pickle.dumps(model)), X)[-1], expected)
+    saved, expected = pickle.dumps(model), predictions(model, X)[-1]
+    assert pickle.dumps(model) == saved
+    assert_same_bits(predictions(pickle.loads(saved), X)[-1], expected)
     del model.estimators_[3:]
     shorter = kind(n_estimators=3, random_state=0).fit(X, Y)
     assert_same_bits(predictions(model, X)[-1], predictions(shorter, X)[-1])
