@@ -53,7 +53,7 @@ def split_rows(
     n_features = rule.features.shape[1]
     n_drawn = min(rule.n_drawn, n_features)
     problem = (
-        *(ranks.by_feature, ranks.by_feature.itemsize, n_rows, *ranks[1:]),
+        *(ranks.by_feature, ranks.by_feature.itemsize, n_rows, *ranks[1:4]),
         *(cupy.ascontiguousarray(targets.weights), wide_bits(n_rows)),
         *(cupy.ascontiguousarray(targets.values), n_outputs * n_rows if n_lines > 1 else 0),
         *(targets.channels, n_outputs, targets.n_channels, targets.labelled, targets.centred),
