@@ -20,6 +20,8 @@ from gpuboost.formulas.splitting import NO_GAIN
 
 # The lines of CANDIDATES. The last two are the gains with missing rows right, and left.
 LEFT_WEIGHTS, STOPS, COUNTS, GAINS = range(0, 4 * LINE, LINE)
+# In the bits of gains: one too small to trust beside weights of up to 2**62, and a millionth.
+ROUNDING_NOISE, MARGIN = (1023 + 32) << 52, 2**32
 
 
 @routine
@@ -87,6 +89,12 @@ def scan_entries(
             )
             gains = pointer(lines, GAINS + side * LINE)
             if is_single:  # a constant takes the loop over channels away
+                if (
+                    last < size
+                    and not n_missing
+                    and _cannot_beat(programs, desk, n_candidates, best)
+                ):
+                    break
                 most = max(most, score(programs, (*channels, 1), weights, sizes, gains, n_scored))
             else:
                 most = max(
@@ -101,6 +109,25 @@ def scan_entries(
             heavier = left_is_heavier(left_weights[at], desk[on.WEIGHT])
             missing_left = 1 if (right[at] != best if n_missing else heavier) else 0
     return best, code, missing_left
+
+
+@routine
+def _cannot_beat(programs: Any, desk: Pointer, size: int, best: int) -> bool:
+    """Squared error's gain is convex, so the corners of a box round the candidates bound it."""
+    lines, lefts = longs(desk, on.CANDIDATES), longs(desk, on.LEFTS)
+    if desk[on.DEGREE] != 2 or size == 0 or best < ROUNDING_NOISE:
+        return False
+    least = greatest = lefts[0]
+    for at in range(size):
+        least, greatest = min(least, lefts[at]), max(greatest, lefts[at])
+    amounts, weights = pointer(lines, GAINS), pointer(lines, GAINS + WIDTH)
+    for corner in range(WIDTH):
+        amounts[corner] = greatest if corner & 1 else least
+        weights[corner] = lines[LEFT_WEIGHTS + (size - 1 if corner & 2 else 0)]
+    channel = amounts, longs(desk, on.NOTHING), longs(desk, on.TOTALS), longs(desk, on.ENDS), 1
+    sides = weights, 0, desk[on.WEIGHT], recast(desk, np.float64)[on.L2]
+    bound = score(programs, channel, sides, (weights, 0, desk[on.WEIGHT], 0, 0.0), amounts, WIDTH)
+    return bool(bound + MARGIN < best)
 
 
 @routine

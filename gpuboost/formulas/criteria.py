@@ -21,6 +21,7 @@ class Criterion(NamedTuple):
     """``fold(xp, *state, left, total, left_weight, weight, l2, ends_output)`` takes in a channel.
 
     ``finish(xp, *state, left_weight, weight, l2)`` gives the gain; a negative one is not allowed.
+    A class with no rows must change nothing, since kernels may skip it.
     """
 
     start: tuple[Any, ...]

@@ -123,6 +123,8 @@ class CartGrower:
             leaf_of = leaf_of[grown.merged_labels(backend)]
 
         def of_bags(by_tree: Array) -> Array:
+            if sum(bag.shape[0] for bag in bags) == by_tree.size:
+                return xp.reshape(by_tree, (-1,))
             return xp.concat([by_tree[tree, :][bag] for tree, bag in enumerate(bags)])
 
         leaves = backend.from_host(leaf_of)[xp.astype(of_bags(labels), xp.int64)]
@@ -135,7 +137,7 @@ class CartGrower:
             leaf_rows = LeafRows(self.outputs, Groups(backend, leaves, len(trees.counts)), *rows)
             by_leaf = backend.from_host(levels.repeat((trees.sizes + 1) // 2))
             trees = replace(trees, draws=leaf_rows.quantiles(by_leaf))
-        if all_rows:
+        if all_rows and leaves.size < labels.size:
             leaves = backend.from_host(leaf_of)[xp.astype(xp.reshape(labels, (-1,)), xp.int64)]
         return Planted(replace(trees, weights=np.ldexp(trees.weights, weight_exponent)), leaves)
 
