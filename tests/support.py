@@ -75,6 +75,8 @@ def assert_same_model(model, expected):
     for name, array in model.forest_.trees._asdict().items():
         assert_same_bits(array, getattr(expected.forest_.trees, name), name)
     assert model.forest_ == expected.forest_
+    for name in ("train_score_", "oob_scores_", "oob_improvement_"):
+        assert_same_bits(getattr(model, name, 0), getattr(expected, name, 0), name)
 
 
 def assert_matches_numpy(target, X, y, weights=None, **parameters):

@@ -13,7 +13,7 @@ from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import pointer
 from gpuboost.backends.cpu.spans import map_span, program
 from gpuboost.backends.cpu.translate import inline
-from gpuboost.backends.layout import L2, MAX_CODES, MIN_LEAF, MIN_SPLIT
+from gpuboost.backends.layout import L2, MAX_CODES, MIN_LEAF, MIN_SPLIT, MIN_WEIGHT
 from gpuboost.formulas import splitting
 from gpuboost.formulas.kinds import Ints, Namespace
 from gpuboost.formulas.splitting import NO_GAIN
@@ -63,7 +63,8 @@ def best_gain(
     for at in range(WIDTH):  # fills the last vector with splits that leave no rows on the left
         counts[size + at] = 0
 
-    rule = limits[L2], np.int64(limits[MIN_LEAF]), np.int64(limits[MIN_SPLIT])
+    sizes = np.int64(limits[MIN_LEAF]), np.int64(limits[MIN_SPLIT]), np.int64(limits[MIN_WEIGHT])
+    rule = (limits[L2], *sizes)
     inputs, span = (gradients, hessians, counts, *totals, *rule), (0, (size + WIDTH - 1) & -WIDTH)
     spare[BEST] = NO_GAIN
     if packed:

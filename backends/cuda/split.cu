@@ -41,6 +41,7 @@ __device__ inline Candidate scan_feature(const long long* bins, int n_codes, int
 
   const double l2 = limits[L2];
   const long long min_leaf = limits[MIN_LEAF], min_split = limits[MIN_SPLIT];
+  const long long min_hessian = limits[MIN_WEIGHT];
   Candidate best = {NO_GAIN, 0, 0, 0};
 #pragma unroll
   for (int i = 0; i < CODES_PER_LANE; ++i) {
@@ -50,7 +51,7 @@ __device__ inline Candidate scan_feature(const long long* bins, int n_codes, int
     for (int side = 0; side <= (missing[1] > 0); ++side) {
       const long long gain = split_gain(left[0] + side * missing[0], left[1] + side * missing[1],
                                         left[2] + side * missing[2], total[0], total[1], total[2],
-                                        l2, min_leaf, min_split);
+                                        l2, min_leaf, min_split, min_hessian);
       const int missing_left = missing[1] > 0 ? side : left_is_heavier(left[1], total[1]);
       if (gain > best.gain) best = {gain, first + i, 0, missing_left};
     }

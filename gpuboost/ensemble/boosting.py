@@ -1,150 +1,246 @@
 """The gradient boosting loop."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
-from gpuboost.backends.layout import N_LIMITS, ROW_NUMBER, Array, Statistics
+from gpuboost.backends.layout import ROW_NUMBER, TREE, Array, Ranks
 from gpuboost.data.table import Table
-from gpuboost.ensemble.derivatives import Derivatives, Scales
+from gpuboost.ensemble.derivatives import GRADIENT, LEAF_HESSIAN, SPLIT_HESSIAN, Derivatives
+from gpuboost.ensemble.line_search import best_step, slope_function
 from gpuboost.ensemble.losses import Loss
-from gpuboost.formulas.criteria import MAX_L2_STEPS
+from gpuboost.ensemble.robust_losses import RobustLoss
+from gpuboost.ensemble.round_trees import BinnedTrees, ExactTrees, RoundTrees, TreeSettings
+from gpuboost.ensemble.scores import EarlyStopping, Scorer
 from gpuboost.formulas.hashing import KEY_RANGE, Purpose, derive
-from gpuboost.formulas.losses import unit_hessian
 from gpuboost.formulas.statistics import bag_weight
 from gpuboost.model.forest import Forest, Trees
 from gpuboost.ops.elementwise import add_leaves, map_rows
-from gpuboost.tree.grower import Grower
+from gpuboost.ops.groups import Groups
+from gpuboost.ops.sums import exact_sum
 from gpuboost.tree.grown import Grown
-from gpuboost.tree.orders import TreeShape
-from gpuboost.tree.searches import HistogramSearch
 
-# Laying trees out costs little more for many than for one.
-BATCHES_AT_ONCE = 16
+# Laying trees out, and hashing rounds' keys, cost little more for many than for one.
+BATCHES_AT_ONCE = 32
+KEYS_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
 class Settings:
-    shape: TreeShape
-    n_rounds: int
+    trees: TreeSettings
     learning_rate: float
-    l2: float
-    min_samples_leaf: int
-    min_samples_split: int
     subsample: float
-    newton: bool
-    start_from_zero: bool
+    update: str
+    centred: bool  # whether the first scores were the best constant
     seed: int
 
 
+class History(NamedTuple):
+    """What a later fit needs to go on, beside the forest."""
+
+    # Each round's mean loss in its bag and out of it, and the fall in the latter.
+    scores: tuple[tuple[float, float, float], ...] = ()
+    held_out: tuple[float, ...] = ()
+    constants: tuple[float, ...] = ()  # the loss's, in the last round
+
+
+class _Keys(NamedTuple):
+    bag: int
+    rounding: int
+    roots: NDArray[np.int64]
+
+
+class _Batch(NamedTuple):
+    """Trees that wait to be laid out."""
+
+    grown: Grown
+    values: NDArray[np.float64]
+    sums: NDArray[np.int64]
+    sum_scales: NDArray[np.float64]
+    search_scales: NDArray[np.float64]
+
+
 class Booster:
-    """One fit. ``y`` and the positive ``weights`` are on the backend's device."""
+    """Adds rounds to ``forest``, and to its scores ``raw`` [K, N] on the backend's device."""
 
     def __init__(
         self,
         backend: Backend,
-        table: Table,
+        table: Table | Ranks,
         y: Array,
         weights: Array | None,
+        raw: Array,
         loss: Loss,
         settings: Settings,
+        forest: Forest,
+        history: History,
+        stopping: EarlyStopping | None,
     ) -> None:
-        xp = backend.xp
-        self.backend, self.loss, self.settings = backend, loss, settings
-        self.weights = 1.0 if weights is None else weights[None, :]
-        self.baseline = np.zeros(loss.n_outputs)
-        if not settings.start_from_zero:
-            self.baseline = loss.baseline(backend, y, weights)
-        self.raw = backend.empty((loss.n_outputs, table.n_rows), xp.float64)
-        self.raw[...] = backend.from_host(self.baseline)[:, None]
+        self.backend, self.y, self.weights, self.raw = backend, y, weights, raw
+        self.loss, self.settings, self.stopping = loss, settings, stopping
+        self.scores, self._constants = list(history.scores), history.constants
+        self._baseline, self._gain_unit = forest.baseline, forest.gain_unit
+        self._finished, self._pending = [forest.trees], list[_Batch]()
+        self._all_keys = _keys_from(settings.seed, forest.n_rounds, loss.n_outputs)
+        self._scorer, self._is_prepared = Scorer(backend, loss, y, weights), False
+        self.bag: Any = self._scorer.weights
         if settings.subsample < 1:
-            self.bag = backend.empty((1, table.n_rows), xp.float64)
+            self.bag = backend.empty((1, y.shape[0]), backend.xp.float64)
+        self._total_weight = y.shape[0] if weights is None else exact_sum(backend, weights, 1)
 
-        # Counting rows takes a third statistic, unless every row has the same hessian.
-        self.limits_rows = settings.min_samples_leaf > 1 or settings.min_samples_split > 2
-        uniform = weights is None and (not settings.newton or loss.newton_hessian is unit_hessian)
-        counted = self.limits_rows and not uniform
-        self.derivatives = Derivatives(
-            backend, loss, y, settings.newton, counted, centred=not settings.start_from_zero
+        newton = settings.update == "newton"
+        self.derivatives = Derivatives(backend, loss, y, newton, weights is not None)
+        # The next round's pass over the gradients can sum this round's loss.
+        self._looks_ahead = settings.subsample == 1 and loss.value_of_gradient is not None
+        self._looks_ahead &= isinstance(table, Table)
+        self.trees: RoundTrees = (
+            BinnedTrees(
+                self.derivatives, settings.trees, table, settings.centred, self._looks_ahead
+            )
+            if isinstance(table, Table)
+            else ExactTrees(self.derivatives, settings.trees, table)
         )
-        search = HistogramSearch(backend, table, settings.shape, self.derivatives.n_statistics)
-        self.grower = Grower(backend, search, settings.shape, loss.n_outputs)
-        self._gain_unit = 0.0
-        self._seeds = {each: HOST.evaluate(derive, settings.seed, each) for each in Purpose}
+        if stopping is not None and history.held_out:
+            if len(history.constants) > len(loss.constants):
+                loss.constants = history.constants
+            stopping.resume(history.held_out)
 
-    def fit(self) -> Forest:
-        finished, pending = [], []
-        for number in range(self.settings.n_rounds):
-            pending += self._add_round(number)
-            if len(pending) >= BATCHES_AT_ONCE or number == self.settings.n_rounds - 1:
-                grown, values, gain_units = zip(*pending, strict=True)
-                joined = Grown.join(grown)
-                finished.append(
-                    joined.to_trees(self.backend, np.concat(values), np.concat(gain_units))
-                )
-                pending = []
-        return Forest(Trees.join(finished), self.baseline)
+    def rounds(self, n_rounds: int) -> Iterator[int]:
+        """Add rounds up to that many in all, and yield the number of each once it is scored."""
+        for number in range(len(self.scores), n_rounds):
+            if self.stopping is not None and self.stopping.has_stalled:
+                return
+            self._add_round()
+            if self.stopping is not None:
+                self._lay_out()
+                self.stopping.add_round(self._finished[-1])
+            elif len(self._pending) >= BATCHES_AT_ONCE:
+                self._lay_out()
+            yield number
 
-    def _add_round(self, number: int) -> list[tuple[Grown, Array, Array]]:
-        """Each batch of trees, with its leaves' values and its gains' units."""
-        n_outputs, batch_size = self.loss.n_outputs, self.grower.batch_size
-        statistics, scales = self.derivatives.update(
-            self.raw, self._draw_bag(number), self._key(Purpose.ROUNDING, number)
-        )
-        keys = HOST.evaluate(derive, self._key(Purpose.ROOT, number), np.arange(n_outputs))
-        limits, gain_units = self._limits(scales), self._gain_units(scales)
-        batches = []
-        for first in range(0, n_outputs, batch_size):
-            trees = slice(first, min(first + batch_size, n_outputs))
-            planes, packed, targets = statistics
-            batch = Statistics(planes[trees, ...], packed, targets[trees, :])
-            grown, leaves = self.grower.grow(batch, keys[trees], limits[trees], (first, packed))
-            values = self._leaf_values(grown, trees, leaves)
-            add_leaves(self.backend, self.raw[trees, :], leaves, self.backend.from_host(values))
-            batches.append((grown, values, gain_units[trees]))
-        return batches
+    def so_far(self) -> tuple[Forest, History]:
+        self._lay_out()
+        self._finished = [Trees.join(self._finished)]
+        held_out = () if self.stopping is None else tuple(self.stopping.losses)
+        history = History(tuple(self.scores), held_out, self._constants)
+        return Forest(self._finished[0], self._baseline, self._gain_unit), history
 
-    def _key(self, purpose: Purpose, number: int) -> int:
-        return int(HOST.evaluate(derive, self._seeds[purpose], number))
-
-    def _draw_bag(self, number: int) -> Any:
-        if self.settings.subsample == 1:
-            return self.weights
-        cutoff = math.ceil(self.settings.subsample * KEY_RANGE)
-        inputs = self.weights, ROW_NUMBER, self._key(Purpose.BAG, number), cutoff
-        map_rows(self.backend, bag_weight, inputs, (self.bag,))
-        return self.bag
-
-    def _limits(self, scales: Scales) -> NDArray[np.float64]:
-        settings = self.settings
-        limits = np.zeros((len(scales.hessian), N_LIMITS))
-        limits[:, 0] = np.minimum(settings.l2 * scales.hessian, MAX_L2_STEPS)
-        limits[:, 1:3] = settings.min_samples_leaf, settings.min_samples_split
-        if self.limits_rows and not self.derivatives.counted:
-            # The hessian is the count, and a row's is 1. An empty bag has no scale to speak of.
-            limits[:, 1:3] = np.minimum(limits[:, 1:3] * scales.hessian[:, None], 2.0**62)
-        return limits
-
-    def _gain_units(self, scales: Scales) -> NDArray[np.float64]:
-        """Gains are kept relative to the first round's gradients, whose square may overflow."""
+    def _add_round(self) -> None:
+        if not self._is_prepared:
+            self._prepare()
+        self._constants, is_sampled = self.loss.constants, self.settings.subsample < 1
+        before = self.scores[-1][1] if self.scores else 0.0
+        if is_sampled and not before:
+            before = self._scorer.mean_losses(self.raw, self.bag)[1]
+        # Gains are kept relative to the first round's gradients, whose square may overflow.
         if not self._gain_unit or self._gain_unit == 2.0**1023:  # the latter if they were all 0
-            self._gain_unit = float(scales.gradient.min())
-        return np.square(self._gain_unit / scales.gradient) * scales.hessian
+            self._lay_out()
+            self._gain_unit = float(self.trees.scales[GRADIENT].min())
+        for trees in self.trees.batches:
+            self._add_batch(trees)
 
-    def _leaf_values(self, grown: Grown, trees: slice, leaves: Array) -> NDArray[np.float64]:
-        """One Newton step for each leaf label, shrunk by the learning rate."""
-        sums, scales = self.derivatives.sum_by_leaf(trees, leaves, 2 * len(grown.nodes))
-        if self.settings.shape.max_leaves is not None:
-            merged, totals = grown.merged_labels(self.backend), np.zeros_like(sums)
-            np.add.at(totals, merged, sums)
-            sums = totals[merged]
-        tree = grown.tree_of_label
-        hessian = sums[:, 1] / scales.hessian[tree] + self.settings.l2
-        steps = np.where(sums[:, 1] > 0, -sums[:, 0] / hessian / scales.gradient[tree], 0.0)
-        capped: NDArray[np.float64] = steps.clip(-self.loss.max_step, self.loss.max_step)
-        return capped * self.settings.learning_rate
+        self._is_prepared, inside, outside = False, None, 0.0
+        if self._looks_ahead:
+            self._prepare()
+            inside = self.trees.mean_loss(self._total_weight)
+        if inside is None:
+            inside, outside = self._scorer.mean_losses(self.raw, self.bag)
+        self.scores.append(
+            (inside, outside, before - outside) if is_sampled else (inside, 0.0, 0.0)
+        )
+
+    def _prepare(self) -> None:
+        backend, loss, self._keys = self.backend, self.loss, next(self._all_keys)
+        if self.settings.subsample < 1:
+            cutoff = math.ceil(self.settings.subsample * KEY_RANGE)
+            inputs = self._scorer.weights, ROW_NUMBER, self._keys.bag, cutoff
+            map_rows(backend, bag_weight, inputs, (self.bag,))
+        loss.constants = loss.constants_for(backend, self.raw, self.y, self.weights)
+        self.derivatives.update(self.raw, self.bag)
+        self.trees.prepare(self._keys.rounding)
+        self._is_prepared = True
+
+    def _add_batch(self, trees: slice) -> None:
+        backend, (grown, leaves, sums) = self.backend, self.trees.grow(trees, self._keys.roots)
+        scales = self.derivatives.scales.wide[:, trees]
+        by_label = scales if grown.n_trees == 1 else scales[:, grown.tree_of_label]
+        if isinstance(self.loss, RobustLoss):
+            steps = self._robust_steps(self.loss, grown, leaves, sums[:, 1] > 0)
+        else:
+            hessian = sums[:, 1] / by_label[LEAF_HESSIAN] + self.settings.trees.l2
+            steps = np.where(sums[:, 1] > 0, sums[:, 0] / hessian / -by_label[GRADIENT], 0.0)
+            steps = np.minimum(np.maximum(steps, -self.loss.max_step), self.loss.max_step)
+        if self.settings.update == "line_search":
+            totals = self.derivatives.totals(sums, by_label)
+            shrink = np.where(totals.weight > 0, 1 + self.settings.trees.l2 / totals.weight, 1.0)
+            values = self._add_along(trees, grown, leaves, -totals.gradient / shrink, steps)
+        else:
+            values = steps * self.settings.learning_rate
+            add_leaves(backend, self.raw[trees, :], leaves, backend.from_host(values))
+        self._pending.append(_Batch(grown, values, sums, scales, self.trees.scales[:, trees]))
+
+    def _robust_steps(
+        self, loss: RobustLoss, grown: Grown, leaves: Array, has_rows: NDArray[np.bool_]
+    ) -> NDArray[np.float64]:
+        backend, xp, merged = self.backend, self.backend.xp, grown.merged_labels(self.backend)
+        is_leaf = has_rows & (merged == np.arange(len(merged)))
+        if not is_leaf.any():
+            return np.zeros(len(merged))
+        group_of, residuals = (is_leaf.cumsum() - 1)[merged], self.y - self.raw[0, :]
+        owner = backend.from_host(group_of)[xp.astype(leaves[0, :], xp.int64)]
+        weights = xp.ones_like(residuals) if isinstance(self.bag, float) else self.bag[0, :]
+        if self.settings.subsample < 1:
+            owner, residuals, weights = (
+                each[weights > 0.0] for each in (owner, residuals, weights)
+            )
+        steps = loss.leaf_steps(Groups(backend, owner, int(is_leaf.sum())), residuals, weights)
+        if not np.isfinite(steps).all():
+            raise ValueError(
+                "The residuals overflowed float64: lower learning_rate, or scale y down."
+            )
+        return np.where(has_rows, steps[group_of], 0.0)
+
+    def _add_along(
+        self, trees: slice, grown: Grown, leaves: Array, outputs: Array, leaf_steps: Array
+    ) -> NDArray[np.float64]:
+        """Scale each tree's ``outputs`` by a line search, and add it before searching the next."""
+        backend, xp, values = self.backend, self.backend.xp, np.zeros(len(outputs))
+        for tree, output in enumerate(range(trees.start, trees.stop)):
+            own, labels = grown.tree_of_label == tree, leaves[tree : tree + 1, :]
+            shape = np.where(own, outputs, 0.0) / (np.abs(outputs[own]).max() or 1.0)
+            direction = xp.zeros(labels.shape, dtype=xp.float64)
+            add_leaves(backend, direction, labels, backend.from_host(shape))
+            line = self.loss.along(backend, self.raw, self.y, output)
+            slope = slope_function(backend, *line, direction, self.bag)
+            step = best_step(slope, float(np.abs(leaf_steps[own]).max()), self.loss.max_line_step)
+            values[own] = shape[own] * step * self.settings.learning_rate
+            add_leaves(backend, self.raw[output : output + 1, :], labels, backend.from_host(values))
+        return values
+
+    def _lay_out(self) -> None:
+        if not self._pending:
+            return
+        batches, values, sums, *by_tree = zip(*self._pending, strict=True)
+        grown, (sum_scales, scales) = Grown.join(batches), (np.hstack(each) for each in by_tree)
+        by_label = sum_scales[:, grown.nodes[:, TREE]].repeat(2, axis=1)
+        totals = self.derivatives.totals(np.concat(sums), by_label)
+        leaves = np.concat(values), totals.n_rows, totals.weight, -totals.gradient
+        gain_units = np.square(self._gain_unit / scales[GRADIENT]) * scales[SPLIT_HESSIAN]
+        self._finished.append(grown.to_trees(self.backend, leaves, gain_units))
+        self._pending = []
+
+
+def _keys_from(seed: int, first_round: int, n_outputs: int) -> Iterator[_Keys]:
+    purposes = np.array([[Purpose.BAG], [Purpose.ROUNDING], [Purpose.ROOT]])
+    seeds = HOST.evaluate(derive, seed, purposes)
+    for first in count(first_round, KEYS_AT_ONCE):
+        bags, roundings, rounds = HOST.evaluate(derive, seeds, first + np.arange(KEYS_AT_ONCE))
+        roots = HOST.evaluate(derive, rounds[:, None], np.arange(n_outputs))
+        yield from map(_Keys, bags.tolist(), roundings.tolist(), roots)

@@ -1,5 +1,6 @@
-"""Turns a round's scores into the integer statistics that its trees grow on."""
+"""Turns a round's scores into the statistics that its trees grow on."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,91 +10,158 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import ROW_NUMBER, Array, Statistics, key_limits
 from gpuboost.ensemble.losses import Loss
+from gpuboost.formulas import statistics
 from gpuboost.formulas.fixed_point import NARROW_BITS, scale_for, wide_bits
 from gpuboost.formulas.losses import unit_hessian
-from gpuboost.formulas.statistics import gradient_and_peaks, narrow_statistics, wide_statistics
 from gpuboost.ops.elementwise import map_rows, sum_by_leaf
 
 # Smaller tables gain no speed from the narrow format, so they keep full precision.
 MIN_NARROW_ROWS = 20_000
-GRADIENT, SPLIT_HESSIAN, LEAF_HESSIAN = range(3)
+# The lines of the peaks and the scales. All but the last are of weighted values.
+GRADIENT, SPLIT_HESSIAN, LEAF_HESSIAN, OWN_GRADIENT = range(4)
+# A weight is under 2, and ``Loss.value_of_gradient`` under 64.
+LOSS_HEADROOM_BITS = 7
 
 
 class Scales(NamedTuple):
-    """Integer steps per unit, for each of a round's trees."""
+    """Steps per unit, float64[4, K], in three formats. The last keeps peaks just under 1."""
 
-    gradient: NDArray[np.float64]
+    wide: NDArray[np.float64]
+    narrow: NDArray[np.float64]
+    unit: NDArray[np.float64]
+
+
+class LeafTotals(NamedTuple):
+    """Sums over each leaf's rows in the bag."""
+
+    gradient: NDArray[np.float64]  # over the weight, which keeps it finite
     hessian: NDArray[np.float64]
+    weight: NDArray[np.float64]
+    n_rows: NDArray[np.int32]
 
 
 class Derivatives:
     """Holds one round's gradients at a time, in memory that every round reuses."""
 
     def __init__(
-        self, backend: Backend, loss: Loss, y: Array, newton: bool, counted: bool, centred: bool
+        self, backend: Backend, loss: Loss, y: Array, newton: bool, weighted: bool
     ) -> None:
-        xp = backend.xp
-        self.backend, self.loss, self.y, self.counted = backend, loss, y, counted
-        # An offset common to all gradients would use up the narrow format's few bits.
-        self.may_narrow = centred and y.shape[0] >= MIN_NARROW_ROWS
+        self.backend, self.loss, self.y, self.weighted = backend, loss, y, weighted
         self.leaf_hessian = loss.newton_hessian if newton else loss.hessian
         self.split_hessian = self.leaf_hessian if newton else unit_hessian
-        self.n_statistics, self.wide_bits = 2 + counted, wide_bits(y.shape[0])
-        self.gradients = backend.empty((loss.n_outputs, y.shape[0]), xp.float64)
-        self._planes = backend.empty((self.n_statistics * self.gradients.size,), xp.int64)
+        self.wide_bits = wide_bits(y.shape[0])
+        self.gradients = backend.empty((loss.n_outputs, y.shape[0]), backend.xp.float64)
+        self._formula = statistics.gradient_and_peaks(
+            loss.gradient, self.split_hessian, self.leaf_hessian
+        )
+        self._exponents = b""
+        # A leaf's count and weight get sums of their own only where the hessian's will not do.
+        curved = self.leaf_hessian is not unit_hessian
+        self._sums_counts, self._sums_weights = curved or weighted, curved and weighted
+        self._weight_scale = 2.0 ** (self.wide_bits - 1)
 
-    def update(self, raw: Array, weights: Any, rounding_key: int) -> tuple[Statistics, Scales]:
-        """``weights`` is an array [1, N] or a float. The result lasts until the next call."""
-        backend, loss = self.backend, self.loss
-        self.weights = weights
+    def update(self, raw: Array, weights: Any) -> None:
+        """``weights`` is an array [1, N] or a float."""
+        backend, loss, self.weights = self.backend, self.loss, weights
         inputs = loss.gradient_inputs(backend, raw, self.y, self.gradients)
-        formula = gradient_and_peaks(loss.gradient, self.split_hessian, self.leaf_hessian)
-        self._peaks = map_rows(
-            backend, formula, (weights, loss.hessian_factor, *inputs), (self.gradients,), "max"
+        self.peaks = map_rows(
+            backend,
+            self._formula,
+            (weights, loss.hessian_factor, *inputs),
+            (self.gradients,),
+            "max",
         )
-        peaks = backend.to_host(self._peaks)
-        if peaks.max() >= key_limits(8)[0]:
-            raise ValueError(
-                "The gradients overflowed float64: lower learning_rate, or scale y down."
-            )
+        self.host_peaks = peaks = backend.to_host(self.peaks)
+        # The scales seldom change, and then stay the same object.
+        if (exponents := (peaks >> 52).tobytes()) != self._exponents:
+            if peaks.max() >= key_limits(8)[0]:
+                raise ValueError(
+                    "The gradients overflowed float64: lower learning_rate, or scale y down."
+                )
+            bits = np.array([self.wide_bits, NARROW_BITS, 0])[:, None, None]
+            self._exponents, self.scales = exponents, Scales(*HOST.evaluate(scale_for, peaks, bits))
 
-        statistics = None
-        if self.may_narrow:
-            statistics, votes = self._quantise(True, ROW_NUMBER, rounding_key)
-            if (backend.to_host(votes) > 0).any():
-                statistics = None
-        if statistics is None:
-            statistics, _ = self._quantise(False, self.wide_bits)
-
-        self._wide_scales = HOST.evaluate(scale_for, peaks, self.wide_bits)
-        scales = HOST.evaluate(
-            scale_for, peaks, NARROW_BITS if statistics.packed else self.wide_bits
-        )
-        return statistics, Scales(scales[GRADIENT], scales[SPLIT_HESSIAN])
-
-    def sum_by_leaf(
-        self, trees: slice, leaves: Array, n_labels: int
-    ) -> tuple[NDArray[np.int64], Scales]:
-        """Each label's gradient and hessian [n_labels, 2], always in full precision."""
-        inputs = (*self._inputs(trees, LEAF_HESSIAN), self.wide_bits)
-        formula = wide_statistics(self.leaf_hessian, False)
-        sums = self.backend.to_host(sum_by_leaf(self.backend, formula, inputs, leaves, n_labels))
-        scales = self._wide_scales[:, trees]
-        return sums, Scales(scales[GRADIENT], scales[LEAF_HESSIAN])
-
-    def _quantise(self, packed: bool, *last_inputs: Any) -> tuple[Statistics, Array]:
-        (n_trees, n_rows), n_planes = self.gradients.shape, self.n_statistics - packed
-        memory = self._planes[: n_planes * self.gradients.size]
-        planes = self.backend.xp.reshape(memory, (n_trees, n_planes, n_rows), copy=False)
-        build = narrow_statistics if packed else wide_statistics
-        votes = map_rows(
-            self.backend,
-            build(self.split_hessian, self.counted),
-            (*self._inputs(slice(None), SPLIT_HESSIAN), *last_inputs),
-            tuple(planes[:, at, :] for at in range(n_planes)),
-        )
-        return Statistics(planes, packed, self.gradients), votes
-
-    def _inputs(self, trees: slice, hessian: int) -> tuple[Any, ...]:
-        peaks = self._peaks[GRADIENT, trees], self._peaks[hessian, trees]
+    def inputs(self, trees: slice, hessian: int) -> tuple[Any, ...]:
+        """The first inputs of every formula of statistics."""
+        peaks = self.peaks[GRADIENT, trees], self.peaks[hessian, trees]
         return self.gradients[trees, :], self.weights, self.loss.hessian_factor, *peaks
+
+    def write_response(self, trees: slice, weights: Array, values: Array) -> None:
+        """Overwrite these [T, N] with the trees' least-squares problem, in ``scales.unit``."""
+        formula = statistics.working_response(self.split_hessian)
+        map_rows(self.backend, formula, self.inputs(trees, SPLIT_HESSIAN), (weights, values))
+
+    def split_hessian_totals(self) -> NDArray[np.float64]:
+        formula = statistics.wide_statistics(self.split_hessian, False)
+        inputs = *self.inputs(slice(None), SPLIT_HESSIAN), self.wide_bits
+        steps = self.backend.to_host(map_rows(self.backend, formula, inputs, ()))[1]
+        return np.asarray(steps / self.scales.wide[SPLIT_HESSIAN])
+
+    def sum_by_leaf(self, trees: slice, leaves: Array, n_labels: int) -> NDArray[np.int64]:
+        """Wide steps [n_labels, any]: the gradient, the hessian, and what else ``totals`` needs."""
+        formula = statistics.wide_statistics(self.leaf_hessian, self._sums_counts)
+        inputs = (*self.inputs(trees, LEAF_HESSIAN), self.wide_bits)
+        if self._sums_weights:
+            formula, inputs = statistics.with_weight(formula), (self._weight_scale, *inputs)
+        return self.backend.to_host(sum_by_leaf(self.backend, formula, inputs, leaves, n_labels))
+
+    def totals(self, sums: NDArray[np.int64], scales: NDArray[np.float64]) -> LeafTotals:
+        """From ``sum_by_leaf`` and the wide scales [4, labels or 1] that were in force."""
+        weight = hessian = sums[:, 1] / scales[LEAF_HESSIAN]
+        count = sums[:, 2] if self._sums_counts else hessian
+        if self.leaf_hessian is not unit_hessian:
+            weight = sums[:, 3] / self._weight_scale if self._sums_weights else count * 1.0
+        gradient = np.where(count > 0, sums[:, 0] / weight / scales[GRADIENT], 0.0)
+        return LeafTotals(gradient, hessian, weight, count.astype(np.int32))
+
+
+class Quantiser:
+    """Writes the integer statistics of histograms. With ``scores``, it sums the loss on the way."""
+
+    def __init__(
+        self, derivatives: Derivatives, counted: bool, may_narrow: bool, scores: bool
+    ) -> None:
+        self.backend, self.derivatives, self.counted = derivatives.backend, derivatives, counted
+        xp, (n_trees, n_rows) = self.backend.xp, derivatives.gradients.shape
+        self.may_narrow = may_narrow and n_rows >= MIN_NARROW_ROWS
+        self._loss_of = derivatives.loss.value_of_gradient if scores else None
+        self._loss_scale = 2.0 ** (min(derivatives.wide_bits, 51) - LOSS_HEADROOM_BITS)
+        memory = self.backend.empty(((2 + counted) * n_trees * n_rows,), xp.int64)
+        self._formats = []
+        for packed in (False, True):
+            shape = n_trees, 2 + counted - packed, n_rows
+            planes = xp.reshape(memory[: math.prod(shape)], shape, copy=False)
+            outputs = tuple(planes[:, at, :] for at in range(shape[1]))
+            self._formats.append((Statistics(planes, packed, derivatives.gradients), outputs))
+
+    def quantise(self, rounding_key: int) -> Statistics:
+        """The result lasts until the next call."""
+        largest = self.derivatives.host_peaks[OWN_GRADIENT].view(np.float64).tolist()
+        self._has_loss = bool(self._loss_of) and max(largest) <= self.derivatives.loss.max_gradient
+        if self.may_narrow:
+            narrow = self._write(True, ROW_NUMBER, rounding_key)
+            if max(self._sums[0] + self._sums[1]) <= 0:
+                return narrow
+        return self._write(False, self.derivatives.wide_bits)
+
+    def mean_loss(self, total_weight: float) -> float | None:
+        """At the scores last quantised, if their gradients tell it."""
+        if not self._has_loss:
+            return None
+        total, units = 0.0, self.derivatives.scales.unit[OWN_GRADIENT].tolist()
+        for steps, unit in zip(self._sums[-1], units, strict=True):
+            own = steps / self._loss_scale / total_weight / unit
+            total += own / unit if self.derivatives.loss.degree == 2 else own
+        return total
+
+    def _write(self, packed: bool, *last_inputs: Any) -> Statistics:
+        derivatives, (written, outputs) = self.derivatives, self._formats[packed]
+        build = statistics.narrow_statistics if packed else statistics.wide_statistics
+        formula = build(derivatives.split_hessian, self.counted)
+        inputs = *derivatives.inputs(slice(None), SPLIT_HESSIAN), *last_inputs
+        if self._loss_of is not None:
+            # A scale of 0 mutes the loss, and spares compiling the formula without it.
+            formula = statistics.with_loss(formula, self._loss_of)
+            inputs = derivatives.peaks[OWN_GRADIENT, :], self._loss_scale * self._has_loss, *inputs
+        self._sums = self.backend.to_host(map_rows(self.backend, formula, inputs, outputs)).tolist()
+        return written

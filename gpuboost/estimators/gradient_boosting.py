@@ -1,24 +1,30 @@
 """GradientBoostingClassifier and GradientBoostingRegressor."""
 
-import math
-from abc import abstractmethod
-from collections.abc import Callable
-from functools import partialmethod
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array
-from gpuboost.data.table import encode_table
-from gpuboost.ensemble.boosting import Booster, Settings
-from gpuboost.ensemble.losses import LogLoss, Loss, SquaredError
+from gpuboost.ensemble.losses import (
+    ClassLoss,
+    Exponential,
+    LogLoss,
+    Loss,
+    MulticlassLogLoss,
+    SquaredError,
+)
+from gpuboost.ensemble.robust_losses import Huber, Quantile
+from gpuboost.ensemble.scores import Rows, draw_held_out
 from gpuboost.estimators import inputs, parameters
-from gpuboost.estimators.base import Estimator, documented
-from gpuboost.estimators.placement import fitting_backend, labels_of
+from gpuboost.estimators.base import documented
+from gpuboost.estimators.boosted import OPEN_SHARE, GradientBoosting
+from gpuboost.estimators.boosted_start import init_rule
+from gpuboost.estimators.members import check_same_outputs
+from gpuboost.estimators.placement import labels_of
 from gpuboost.formulas.elementary import log
 
 _SHARED_PARAMETERS = """learning_rate : float, default=0.1
@@ -27,27 +33,49 @@ _SHARED_PARAMETERS = """learning_rate : float, default=0.1
         Rounds. With more than two classes, a round adds one tree for each.
     subsample : float, default=1.0
         Each row's chance of being used in a round.
+    criterion : "deprecated", "squared_error" or "friedman_mse", default="deprecated"
+        Has no effect. As in scikit-learn, setting it gives a FutureWarning.
     min_samples_split : int or float, default=2
         The fewest rows in a node that splits. A float is a fraction of the rows.
     min_samples_leaf : int or float, default=1
         The fewest rows in a leaf. A float is a fraction of the rows.
+    min_weight_fraction_leaf : float, default=0.0
+        The least share of a round's weight in a leaf.
+    min_impurity_decrease : float, default=0.0
+        The least that a split must lower the gradient's variance, times its share of the weight.
+    min_impurity_split : float or None, default=None
+        A node in which the gradient's variance is below this is a leaf.
+    ccp_alpha : float, default=0.0
+        Prune each tree to the least variance plus this for each leaf.
     max_depth : int or None, default=3
         The most splits from a root to a leaf.
-    init : None or "zero", default=None
-        Start from the best constant, or from 0.
+    init : None, "zero" or estimator, default=None
+        Start from the best constant, from 0, or from the predictions of a fitted copy of this.
     random_state : int, RandomState or None, default=None
         Seeds the draws of rows and features, rounding, and ties between features.
     max_features : int, float, "sqrt", "log2", "auto" or None, default=None
         How many features each node chooses among. A float is a fraction; "auto" and None are all.
     max_leaf_nodes : int or None, default=None
         Grow best-first, up to this many leaves. ``max_depth`` still applies.
+    verbose : int, default=0
+        1 prints the loss ever less often; more prints it every round.
+    warm_start : bool, default=False
+        Keep the rounds of the last fit, and add more.
+    n_iter_no_change : int or None, default=None
+        Stop at a round whose held-out loss beats none of this many before it by over ``tol``.
+    validation_fraction : float, default=0.1
+        The share of the rows, or of each class, that ``n_iter_no_change`` holds out.
+    tol : float, default=1e-4
+        See ``n_iter_no_change``.
     l2_regularization : float, default=0.0
         Added to the sum of hessians, in gains and in leaf values.
-    max_bins : int, default=255
+    max_bins : int or None, default=255
         The most bins for a column's values, from 2 to 255. NaN has a bin of its own.
-    update : "gradient" or "newton", default="gradient"
+        None splits exactly.
+    update : "gradient", "newton" or "line_search", default="gradient"
         Choose splits by least squares on the gradient, as scikit-learn does, or with hessians
-        too, as XGBoost does. Either way each leaf takes one Newton step.
+        too, as XGBoost does. Either way each leaf takes a step of its own.
+        "line_search" scales a tree of mean gradients by the one step of least loss.
     n_jobs : int or None, default=None
         CPU threads. None and -1 are every core that the process may use.
     device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
@@ -58,102 +86,33 @@ _SHARED_PARAMETERS = """learning_rate : float, default=0.1
     ----------
     forest_ : Forest
         The trees, as NumPy arrays. Two compare equal if every bit does.
+    estimators_ : ndarray of DecisionTreeRegressor, (rounds, trees per round)
+        Copies of the trees, before shrinking. They are made on first use.
+    init_ : estimator or "zero"
+        What gives the first scores.
+    train_score_ : ndarray
+        The loss after each round, on that round's rows.
+    oob_scores_, oob_improvement_, oob_score_
+        With ``subsample < 1``: the loss on the rows that each round left out, its fall from the
+        round before, and its last value.
     device_ : str
         Where the fit ran: "cpu" or "cuda:N".
-    n_estimators_, n_trees_per_iteration_, n_features_in_ : int
+    n_estimators_, n_trees_per_iteration_, n_features_in_, max_features_ : int
     feature_names_in_ : ndarray
         Only after fitting on a frame with string column names.
     feature_importances_ : ndarray
         Each feature's share of the total gain."""
 
 
-class _GradientBoosting(Estimator):
-    def __init__(
-        self,
-        *,
-        loss: str,
-        learning_rate: float = 0.1,
-        n_estimators: int = 100,
-        subsample: float = 1.0,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        max_depth: int | None = 3,
-        init: str | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        max_features: float | str | None = None,
-        max_leaf_nodes: int | None = None,
-        l2_regularization: float = 0.0,
-        max_bins: int = 255,
-        update: str = "gradient",
-        n_jobs: int | None = None,
-        device: str = "auto",
-    ) -> None:
-        parameters.store(**locals())
-
-    @property
-    def feature_importances_(self) -> NDArray[np.float64]:
-        check_is_fitted(self)
-        gains = self.forest_.gain_by_feature(self.n_features_in_)
-        return gains / (math.fsum(gains) or 1.0)
-
-    @abstractmethod
-    def _prepare_targets(self, backend: Backend, y: Array) -> tuple[Loss, Array]: ...
-
-    def _trees_per_round(self, y: Array) -> int:
-        return 1
-
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
-        X = inputs.check_table(self, X, fitting=True)
-        y = inputs.check_column(y, "y", X.shape[0])
-        depth = min(self.max_depth or 16, int(self.max_leaf_nodes or 2**16).bit_length() + 2)
-        with fitting_backend(
-            self, X, self.n_estimators, self._trees_per_round(y), depth
-        ) as backend:
-            loss, y = self._prepare_targets(backend, y)
-            weights, weight_exponent = inputs.check_weights(backend, sample_weight, X.shape[0])
-            X = backend.receive(X)
-            if weights is not None and not backend.xp.all(used := weights > 0):
-                X, y, weights = X[used], y[used], weights[used]
-            outliers = loss.outliers(backend, y, weights)
-            table = encode_table(backend, X, weights, int(self.max_bins), outliers)
-            del X  # frees an uploaded or converted copy
-            settings = self._settings(table.n_rows, table.n_features, weight_exponent)
-            self.forest_ = Booster(backend, table, y, weights, loss, settings).fit()
-        self.device_ = backend.name
-        self.n_estimators_, self.n_trees_per_iteration_ = settings.n_rounds, loss.n_outputs
-
-    def _settings(self, n_rows: int, n_features: int, weight_exponent: int) -> Settings:
-        return Settings(
-            shape=parameters.resolve_shape(self, n_features),
-            n_rounds=int(self.n_estimators),
-            learning_rate=float(self.learning_rate),
-            l2=float(np.ldexp(float(self.l2_regularization), -weight_exponent)),
-            min_samples_leaf=parameters.resolve_rows(self.min_samples_leaf, n_rows, 1),
-            min_samples_split=parameters.resolve_rows(self.min_samples_split, n_rows, 2),
-            subsample=float(self.subsample),
-            newton=self.update == "newton",
-            start_from_zero=self.init == "zero",
-            seed=parameters.resolve_seed(self.random_state),
-        )
-
-    def _predict(self, X: Any, finish: Callable[[Backend, Array], Array]) -> Array:
-        """Apply ``finish`` to the raw scores [K, N], and return its result where ``X`` lies."""
-        X = self._check_for_prediction(X)
-        return self._on_device(
-            X,
-            int(self.forest_.trees.depths.sum()),
-            self.n_trees_per_iteration_,
-            lambda backend, X: finish(backend, self.forest_.raw_scores(backend, X)),
-        )
-
-
 @documented(shared=_SHARED_PARAMETERS)
-class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):  # type: ignore[misc]
+class GradientBoostingRegressor(RegressorMixin, GradientBoosting):  # type: ignore[misc]
     """Gradient-boosted trees for regression.
 
     Parameters
     ----------
-    loss : "squared_error"
+    loss : "squared_error" (default), "absolute_error", "huber" or "quantile"
+    alpha : float, default=0.9
+        The quantile to predict, or the share of the errors that Huber's loss squares.
     {shared}
 
     Examples
@@ -164,25 +123,84 @@ class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):  # type: ign
     array([5., 9.])
     """
 
-    _rules: ClassVar = {"loss": parameters.one_of("squared_error")}
-    __init__ = partialmethod(_GradientBoosting.__init__, loss="squared_error")
+    _rules = GradientBoosting._rules | {
+        "loss": parameters.one_of("squared_error", "absolute_error", "huber", "quantile"),
+        "alpha": OPEN_SHARE,
+        "init": init_rule("predict"),
+    }
+
+    def __init__(
+        self,
+        *,
+        loss: str = "squared_error",
+        alpha: float = 0.9,
+        learning_rate: float = 0.1,
+        n_estimators: int = 100,
+        subsample: float = 1.0,
+        criterion: str = "deprecated",
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        min_impurity_decrease: float = 0.0,
+        min_impurity_split: float | None = None,
+        ccp_alpha: float = 0.0,
+        max_depth: int | None = 3,
+        init: Any = None,
+        random_state: parameters.Seed = None,
+        max_features: float | str | None = None,
+        max_leaf_nodes: int | None = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_iter_no_change: int | None = None,
+        validation_fraction: float = 0.1,
+        tol: float = 1e-4,
+        l2_regularization: float = 0.0,
+        max_bins: int | None = 255,
+        update: str = "gradient",
+        n_jobs: int | None = None,
+        device: str = "auto",
+    ) -> None:
+        parameters.store(**locals())
 
     def predict(self, X: Any) -> Array:
         """One value for each row."""
-        return self._predict(X, lambda backend, raw: raw[0, :])
+        return self._predict(X, _by_row)
 
-    def _prepare_targets(self, backend: Backend, y: Array) -> tuple[Loss, Array]:
-        return SquaredError(), inputs.finite_floats(backend, y, "y")
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """``predict`` after each round."""
+        return self._staged(X, _by_row)
+
+    def apply(self, X: Any) -> Array:
+        """(rows, rounds): the node of each tree in ``estimators_`` that each row ends in."""
+        return self._apply(X)[:, :, 0]
+
+    def _prepare_targets(self, backend: Backend, y: Array, resumed: bool) -> tuple[Loss, Array]:
+        losses = {
+            "squared_error": SquaredError(),
+            "absolute_error": Quantile(0.5, factor=2.0),
+            "huber": Huber(float(self.alpha)),
+            "quantile": Quantile(float(self.alpha)),
+        }
+        return losses[self.loss], inputs.finite_floats(backend, y, "y")
+
+    def _set_aside(self, backend: Backend, rows: Rows, seed: int) -> NDArray[np.bool_]:
+        held = draw_held_out(np.zeros(rows.y.shape[0], np.uint8), self.validation_fraction, seed)
+        if held.all() or not held.any():
+            raise ValueError(
+                f"validation_fraction={self.validation_fraction} of {len(held)} sample(s) leaves "
+                "none to train on, or none to stop early on."
+            )
+        return held
 
 
 @documented(shared=_SHARED_PARAMETERS)
-class GradientBoostingClassifier(ClassifierMixin, _GradientBoosting):  # type: ignore[misc]
+class GradientBoostingClassifier(ClassifierMixin, GradientBoosting):  # type: ignore[misc]
     """Gradient-boosted trees for two or more classes.
 
     Parameters
     ----------
-    loss : "log_loss"
-        "deviance" is another name for it.
+    loss : "log_loss" (default) or "exponential"
+        "deviance" is log loss. Exponential loss, which is AdaBoost's, takes two classes.
     {shared}
     classes_ : ndarray
         The labels, sorted.
@@ -196,39 +214,125 @@ class GradientBoostingClassifier(ClassifierMixin, _GradientBoosting):  # type: i
     ['a', 'b']
     """
 
-    _rules: ClassVar = {"loss": parameters.one_of("log_loss", "deviance")}
-    __init__ = partialmethod(_GradientBoosting.__init__, loss="log_loss")
+    _loss: ClassLoss
+    _rules = GradientBoosting._rules | {
+        "loss": parameters.one_of("log_loss", "deviance", "exponential"),
+        "init": init_rule("predict_proba"),
+    }
+
+    def __init__(
+        self,
+        *,
+        loss: str = "log_loss",
+        learning_rate: float = 0.1,
+        n_estimators: int = 100,
+        subsample: float = 1.0,
+        criterion: str = "deprecated",
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        min_impurity_decrease: float = 0.0,
+        min_impurity_split: float | None = None,
+        ccp_alpha: float = 0.0,
+        max_depth: int | None = 3,
+        init: Any = None,
+        random_state: parameters.Seed = None,
+        max_features: float | str | None = None,
+        max_leaf_nodes: int | None = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_iter_no_change: int | None = None,
+        validation_fraction: float = 0.1,
+        tol: float = 1e-4,
+        l2_regularization: float = 0.0,
+        max_bins: int | None = 255,
+        update: str = "gradient",
+        n_jobs: int | None = None,
+        device: str = "auto",
+    ) -> None:
+        parameters.store(**locals())
 
     def decision_function(self, X: Any) -> Array:
-        """Raw scores: the log odds (rows,) for two classes, else (rows, classes)."""
-        return self._predict(X, lambda backend, raw: raw[0, :] if raw.shape[0] == 1 else raw.T)
+        """Raw scores (rows, classes); for two, the log odds (rows,), halved by exponential loss."""
+        return self._predict(X, _by_row)
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities (rows, classes), in the order of ``classes_``."""
-        return self._predict(X, lambda backend, raw: self._loss.probabilities(backend, raw))
+        return self._predict(X, self._probabilities)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of ``predict_proba``."""
         return self._predict(
-            X, lambda backend, raw: backend.evaluate(log, self._loss.probabilities(backend, raw))
+            X, lambda backend, raw: backend.evaluate(log, self._probabilities(backend, raw))
         )
 
     def predict(self, X: Any) -> Array:
         """The likeliest label for each row. Labels that are not numbers come as a NumPy array."""
         return labels_of(self._predict(X, _likeliest_class), self.classes_)
 
-    @property
-    def _loss(self) -> LogLoss:
-        return LogLoss(self.n_classes_)
+    def staged_decision_function(self, X: Any) -> Iterator[Array]:
+        """Raw scores after each round: (rows, classes), or (rows, 1) for two classes."""
+        return self._staged(X, lambda backend, raw: raw.T)
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Array]:
+        """``predict_proba`` after each round."""
+        return self._staged(X, self._probabilities)
+
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """``predict`` after each round."""
+        return (labels_of(each, self.classes_) for each in self._staged(X, _likeliest_class))
+
+    def apply(self, X: Any) -> Array:
+        """(rows, rounds, trees per round): the node of ``estimators_`` that each row ends in."""
+        return self._apply(X)
+
+    def _probabilities(self, backend: Backend, raw: Array) -> Array:
+        return self._loss.probabilities(backend, raw)
 
     def _trees_per_round(self, y: Array) -> int:
         n_classes = len(set(y[:: max(1, y.shape[0] // 1000)].tolist()))  # a guess is enough
         return n_classes if n_classes > 2 else 1
 
-    def _prepare_targets(self, backend: Backend, y: Array) -> tuple[Loss, Array]:
-        self.classes_, numbers = inputs.encode_labels(backend, y)
-        self.n_classes_ = len(self.classes_)
-        return self._loss, numbers
+    def _prepare_targets(self, backend: Backend, y: Array, resumed: bool) -> tuple[Loss, Array]:
+        classes, numbers = inputs.encode_labels(backend, y)
+        if resumed:
+            check_same_outputs(self, 1, [classes])
+        self.classes_, self.n_classes_ = classes, len(classes)
+        if self.loss != "exponential":
+            loss: Loss = LogLoss() if len(classes) == 2 else MulticlassLogLoss(len(classes))
+        elif len(classes) == 2:
+            loss = Exponential()
+        else:
+            raise ValueError(
+                "loss='exponential' is only suitable for a binary classification; "
+                f"y has {len(classes)} classes."
+            )
+        if resumed and type(loss) is not type(self._loss):
+            raise ValueError("warm_start cannot change a classifier's loss: the scores differ.")
+        return loss, numbers
+
+    def _check_weighted(self, backend: Backend, y: Array) -> None:
+        if backend.xp.all(y == y[0]):
+            raise ValueError(
+                f"sample_weight is zero for all but one class, {self.classes_[int(y[0])]}; "
+                "a classifier needs at least two."
+            )
+
+    def _set_aside(self, backend: Backend, rows: Rows, seed: int) -> NDArray[np.bool_]:
+        y = backend.to_host(rows.y)
+        held = draw_held_out(y, self.validation_fraction, seed)
+        if len(lost := np.setdiff1d(y, y[~held])):
+            raise ValueError(
+                f"The training data after the early stopping split lacks {self.classes_[lost]}: "
+                "lower validation_fraction."
+            )
+        if not held.any():
+            raise ValueError("n_iter_no_change needs a class of two rows or more to hold one out.")
+        return held
+
+
+def _by_row(backend: Backend, raw: Array) -> Array:
+    return raw[0, :] if raw.shape[0] == 1 else raw.T
 
 
 def _likeliest_class(backend: Backend, raw: Array) -> Array:

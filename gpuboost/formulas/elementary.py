@@ -48,18 +48,24 @@ def exp(xp: Namespace, x: Floats) -> Floats:
     return fraction * power_of_two(xp, half - 1024) * power_of_two(xp, biased - half - 1024)
 
 
-def log(xp: Namespace, x: Floats) -> Floats:
-    subnormal = x < 2.0**-1022
-    bits = xp.bits_of(xp.abs(xp.where(subnormal, x * 2.0**54, x)))
+def normal_log(xp: Namespace, x: Floats, shift: Ints, n_terms: int) -> Floats:
+    """``log(x / 2**shift)`` for a positive, normal ``x``. Each term gives five more bits."""
+    bits = xp.bits_of(x)
     exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a fraction in [sqrt(1/2), sqrt(2))
     fraction = xp.from_bits(bits - exponent * 2**52)
     s = (fraction - 1.0) / (fraction + 1.0)
     square = s * s
-    series = square * (2 / 23)
-    for odd in range(21, 1, -2):
+    series = square * (2 / (2 * n_terms + 1))
+    for odd in range(2 * n_terms - 1, 1, -2):
         series = (series + 2 / odd) * square
-    whole = xp.to_float(xp.where(subnormal, exponent - 54, exponent))
-    finite = whole * LN2_HIGH + ((s + s) + (s * series + whole * LN2_LOW))
+    whole = xp.to_float(exponent - shift)
+    return whole * LN2_HIGH + ((s + s) + (s * series + whole * LN2_LOW))
+
+
+def log(xp: Namespace, x: Floats) -> Floats:
+    subnormal = x < 2.0**-1022
+    raised = xp.abs(xp.where(subnormal, x * 2.0**54, x))
+    finite = normal_log(xp, raised, xp.where(subnormal, 54, 0), 11)
     outside = xp.where(x == 0.0, -float("inf"), xp.where(x > 0.0, x, float("nan")))
     return xp.where((x > 0.0) & (x < float("inf")), finite, outside)
 

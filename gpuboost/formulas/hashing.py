@@ -17,6 +17,7 @@ class Purpose(IntEnum):
     ROOT = 3
     MEMBER = 4
     FEATURES = 5
+    VALIDATION = 16
 
 
 def derive(xp: Namespace, key: Ints, value: Ints) -> Ints:

@@ -1,14 +1,18 @@
-"""Each loss's derivatives with respect to the raw score, for one row of weight 1.
+"""Each loss and its derivatives with respect to the raw score, for one row of weight 1.
 
 A hessian is a function of the gradient, so a fit stores one float per row and not two.
+Losses are those of scikit-learn's ``train_score_``: squared error and two-class log loss are twice
+the function whose gradient is given.
 """
 
 from __future__ import annotations
 
-from gpuboost.formulas.elementary import exp, maximum
+from gpuboost.formulas.elementary import exp, log, maximum, minimum, normal_log
 from gpuboost.formulas.kinds import Floats, Ints, Namespace
 
 MAX_NEWTON_STEP = 8.0
+# Eleven digits are enough for a score that is only reported.
+SCORE_TERMS = 6
 
 
 def squared_error_gradient(xp: Namespace, raw: Floats, y: Floats) -> Floats:
@@ -19,18 +23,65 @@ def unit_hessian(xp: Namespace, gradient: Floats, factor: Floats) -> Floats:
     return 1.0
 
 
+def squared_error_of_gradient(xp: Namespace, gradient: Floats, unit: Floats) -> Floats:
+    return (gradient * unit) * (gradient * unit)
+
+
+def pinball_gradient(xp: Namespace, raw: Floats, y: Floats, over: Floats, under: Floats) -> Floats:
+    """``over`` and ``under`` are the costs of predicting one unit too much and too little."""
+    return xp.where(raw > y, over, -under)
+
+
+def pinball(xp: Namespace, raw: Floats, y: Floats, over: Floats, under: Floats) -> Floats:
+    return (raw - y) * pinball_gradient(xp, raw, y, over, under)
+
+
+def huber_gradient(xp: Namespace, raw: Floats, y: Floats, delta: Floats) -> Floats:
+    return minimum(xp, maximum(xp, raw - y, -delta), delta)
+
+
+def huber(xp: Namespace, raw: Floats, y: Floats, delta: Floats) -> Floats:
+    clipped = huber_gradient(xp, raw, y, delta)
+    return clipped * ((raw - y) - clipped * 0.5)
+
+
+def exponential(xp: Namespace, raw: Floats, y: Ints) -> Floats:
+    return exp(xp, xp.where(y == 1, -raw, raw))
+
+
+def exponential_gradient(xp: Namespace, raw: Floats, y: Ints) -> Floats:
+    return xp.where(y == 1, -1.0, 1.0) * exponential(xp, raw, y)
+
+
+def exponential_hessian(xp: Namespace, gradient: Floats, factor: Floats) -> Floats:
+    return xp.abs(gradient)
+
+
+def exponential_of_gradient(xp: Namespace, gradient: Floats, unit: Floats) -> Floats:
+    return xp.abs(gradient) * unit
+
+
 def sigmoid(xp: Namespace, raw: Floats) -> Floats:
     return 1.0 / (1.0 + exp(xp, -raw))
 
 
-def both_sigmoids(xp: Namespace, raw: Floats) -> tuple[Floats, Floats]:
-    return sigmoid(xp, -raw), sigmoid(xp, raw)
+def both_sigmoids(xp: Namespace, raw: Floats, factor: Floats) -> tuple[Floats, Floats]:
+    return sigmoid(xp, -raw * factor), sigmoid(xp, raw * factor)
 
 
 def binary_gradient(xp: Namespace, raw: Floats, y: Ints) -> Floats:
     # The wrong class's probability keeps its precision where p - 1 would not.
     sign = xp.where(y == 1, -1.0, 1.0)
     return sign * sigmoid(xp, sign * raw)
+
+
+def binary_deviance(xp: Namespace, raw: Floats, y: Ints) -> Floats:
+    wrong_margin = maximum(xp, xp.where(y == 1, -raw, raw), 0.0)
+    return 2.0 * (wrong_margin + log(xp, 1.0 + exp(xp, -xp.abs(raw))))
+
+
+def binary_deviance_of_gradient(xp: Namespace, gradient: Floats, unit: Floats) -> Floats:
+    return normal_log(xp, 1.0 - xp.abs(gradient), 0, SCORE_TERMS) * (-2.0 * unit)
 
 
 def softmax_numerator(xp: Namespace, raw: Floats, largest: Floats) -> Floats:
@@ -41,6 +92,15 @@ def multiclass_gradient(
     xp: Namespace, numerator: Floats, denominator: Floats, y: Ints, own_class: Ints
 ) -> Floats:
     return numerator / denominator - xp.where(y == own_class, 1.0, 0.0)
+
+
+def multiclass_log_loss(xp: Namespace, own: Floats, largest: Floats, denominator: Floats) -> Floats:
+    return (largest - own) + log(xp, denominator)
+
+
+def multiclass_log_loss_of_gradient(xp: Namespace, gradient: Floats, unit: Floats) -> Floats:
+    """Only a row's own class has a negative gradient; the others add 0."""
+    return normal_log(xp, 1.0 + minimum(xp, gradient, 0.0), 0, SCORE_TERMS) * -unit
 
 
 def log_loss_hessian(xp: Namespace, gradient: Floats, factor: Floats) -> Floats:

@@ -19,13 +19,15 @@ def split_gain(
     l2: Floats,
     min_leaf: Ints,
     min_split: Ints,
+    min_hessian: Ints,
 ) -> Ints:
     """The bits of a split's gain, which order as gains do, or NO_GAIN if it is not allowed."""
     own = contrast(xp, left_gradient, left_hessian, gradient, hessian, l2)
     total = xp.to_float(gradient)
     gain = penalised_gain(xp, own * own, total * total, left_hessian, hessian, l2)
     big_enough = (left_count >= min_leaf) & (count - left_count >= min_leaf) & (count >= min_split)
-    return xp.where(big_enough & (gain >= 0.0), xp.bits_of(gain), NO_GAIN)
+    heavy = (left_hessian >= min_hessian) & (hessian - left_hessian >= min_hessian)
+    return xp.where(big_enough & heavy & (gain >= 0.0), xp.bits_of(gain), NO_GAIN)
 
 
 def contrast(

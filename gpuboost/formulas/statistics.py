@@ -8,7 +8,7 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from gpuboost.formulas.elementary import maximum
+from gpuboost.formulas.elementary import maximum, small_to_int
 from gpuboost.formulas.fixed_point import (
     NARROW_BITS,
     magnitude,
@@ -22,6 +22,8 @@ from gpuboost.formulas.kinds import Floats, Formula, Ints, Namespace
 
 # A value of fewer steps than this is too coarse in the narrow format.
 FEW_STEPS = 16.0
+# Keeps a row of positive weight in the tree when its hessian underflows.
+LEAST_HESSIAN = 2.0**-900
 
 
 def bag_weight(xp: Namespace, weight: Floats, row: Ints, key: Ints, cutoff: Ints) -> Floats:
@@ -40,12 +42,13 @@ def _count(xp: Namespace, weight: Floats) -> Ints:
 
 @cache
 def gradient_and_peaks(gradient_of: Formula, split_hessian: Formula, hessian: Formula) -> Formula:
-    """-> gradient; magnitudes of the weighted gradient, split hessian and leaf hessian."""
+    """-> gradient; magnitudes of the weighted gradient, split and leaf hessians, and gradient."""
 
     def formula(xp: Namespace, weight: Floats, factor: Floats, *inputs: Any) -> tuple[Any, ...]:
         gradient = gradient_of(xp, *inputs)
         values = gradient, split_hessian(xp, gradient, factor), hessian(xp, gradient, factor)
-        return gradient, *(magnitude(xp, value * weight) for value in values)
+        weighted = (magnitude(xp, value * weight) for value in values)
+        return gradient, *weighted, magnitude(xp, gradient)
 
     return formula
 
@@ -102,5 +105,85 @@ def narrow_statistics(hessian: Formula, counted: bool) -> Formula:
             for size in (xp.abs(slope), curvature)
         ]
         return (word, _count(xp, weight), *votes) if counted else (word, *votes)
+
+    return formula
+
+
+@cache
+def with_loss(statistics: Formula, loss_of_gradient: Formula) -> Formula:
+    """-> the statistics; the weighted loss, in steps that follow from ``peak`` and ``scale``."""
+
+    def formula(
+        xp: Namespace, peak: Ints, scale: Floats, gradient: Floats, weight: Floats, *rest: Any
+    ) -> tuple[Ints, ...]:
+        loss = loss_of_gradient(xp, gradient, scale_for(xp, peak, 0))
+        return *statistics(xp, gradient, weight, *rest), small_to_int(xp, loss * (weight * scale))
+
+    return formula
+
+
+@cache
+def with_weight(statistics: Formula) -> Formula:
+    """-> the statistics; the weight in steps."""
+
+    def formula(
+        xp: Namespace, scale: Floats, gradient: Floats, weight: Floats, *rest: Any
+    ) -> tuple[Ints, ...]:
+        steps = _occupy(xp, to_wide(xp, weight * scale), weight)
+        return *statistics(xp, gradient, weight, *rest), steps
+
+    return formula
+
+
+@cache
+def working_response(hessian: Formula) -> Formula:
+    """-> the weight and value of a row in the least-squares problem that a tree solves."""
+
+    def formula(
+        xp: Namespace,
+        gradient: Floats,
+        weight: Floats,
+        factor: Floats,
+        gradient_peak: Ints,
+        hessian_peak: Ints,
+    ) -> tuple[Floats, Floats]:
+        curvature = hessian(xp, gradient, factor) * scale_for(xp, hessian_peak, 0)
+        value = gradient * scale_for(xp, gradient_peak, 0) / curvature
+        return (
+            xp.where(weight > 0.0, maximum(xp, curvature * weight, LEAST_HESSIAN), 0.0),
+            xp.where((weight > 0.0) & (curvature > 0.0), value, 0.0),
+        )
+
+    return formula
+
+
+@cache
+def loss_and_peak(loss_of: Formula) -> Formula:
+    """-> the weighted loss; its magnitude."""
+
+    def formula(xp: Namespace, weight: Floats, *inputs: Any) -> tuple[Floats, Ints]:
+        loss = loss_of(xp, *inputs) * weight
+        return loss, magnitude(xp, loss)
+
+    return formula
+
+
+def loss_by_bag(
+    xp: Namespace, loss: Floats, weight: Floats, bag: Floats, scale: Floats, weight_scale: Floats
+) -> tuple[Ints, ...]:
+    """The loss and the weight in steps: if the row is in the bag, and in any case."""
+    steps = to_wide(xp, loss * scale), _occupy(xp, to_wide(xp, weight * weight_scale), weight)
+    return *(xp.where(bag > 0.0, each, 0) for each in steps), *steps
+
+
+@cache
+def slope_along(gradient_of: Formula) -> Formula:
+    """-> the derivative of a row's weighted loss, a ``step`` along its ``direction``."""
+
+    def formula(
+        xp: Namespace, step: Floats, direction: Floats, weight: Floats, raw: Floats, *rest: Any
+    ) -> Floats:
+        slope = gradient_of(xp, raw + step * direction, *rest) * direction
+        return xp.where(weight > 0.0, slope * weight, 0.0)
 
     return formula

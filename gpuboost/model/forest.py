@@ -1,6 +1,6 @@
 """A sum of trees, tied to no device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,11 +11,15 @@ from numpy.typing import NDArray
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Routes
 from gpuboost.model.branches import LEAF, Branches, routes_on
-from gpuboost.ops.traverse import traverse
+from gpuboost.model.grove import Grove
+from gpuboost.ops.traverse import find_leaves, traverse
+
+# Bounds the memory of staged scores.
+LEAVES_AT_ONCE = 2**22
 
 
 class Trees(NamedTuple):
-    """The fields of Branches, and two more for each node."""
+    """The fields of Branches, two more for each node, and three for each leaf."""
 
     sizes: NDArray[np.int64]
     depths: NDArray[np.int64]
@@ -23,12 +27,49 @@ class Trees(NamedTuple):
     threshold: NDArray[np.float64]
     missing_left: NDArray[np.bool_]
     left: NDArray[np.int32]
-    value: NDArray[np.float64]  # at a leaf
     gain: NDArray[np.float64]  # at a split, in a unit common to one forest
+    value: NDArray[np.float64]  # at a leaf
+    n_rows: NDArray[np.int32]
+    weight: NDArray[np.float64]
+    residual: NDArray[np.float64]  # the weighted mean of the negative gradient
+
+    @staticmethod
+    def none() -> "Trees":
+        kinds = "i8", "i8", "i4", "f8", "?", "i4", "f8", "f8", "i4", "f8", "f8"
+        return Trees._make(np.empty(0, kind) for kind in kinds)
 
     @staticmethod
     def join(parts: Sequence["Trees"]) -> "Trees":
         return Trees(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+
+    @property
+    def branches(self) -> Branches:
+        return Branches(*self[:6])
+
+    @property
+    def leaf_values(self) -> NDArray[np.float64]:
+        return np.compress(self.feature == LEAF, self.value)
+
+    def between(self, first: int, stop: int) -> "Trees":
+        begin, end = (int(self.sizes[:at].sum()) for at in (first, stop))
+        leaves = slice((begin + first) // 2, (end + stop) // 2)
+        spans = [slice(first, stop)] * 2 + [slice(begin, end)] * 6 + [leaves] * 3
+        return Trees._make(array[span] for array, span in zip(self, spans, strict=True))
+
+
+def grove_of_means(
+    branches: Branches,
+    means: NDArray[np.float64],
+    weights: NDArray[np.float64],
+    counts: NDArray[np.int32],
+) -> Grove:
+    """Regression trees whose impurity is the spread between leaves, with none inside them.
+
+    Every fall in impurity is then as if the rows were known.
+    """
+    weights = np.maximum(weights, np.finfo(float).smallest_normal)  # a bag may be empty
+    by_leaf = means[:, None], weights, counts, np.zeros(len(means)), np.empty((0, 1))
+    return Grove(branches.sizes, branches.depths, branches.pack(), *by_leaf, np.empty((0, 2)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +78,7 @@ class Forest:
 
     trees: Trees
     baseline: NDArray[np.float64]
+    gain_unit: float = 0.0  # gains are those of the gradients times this; 0 if there are none
 
     def __eq__(self, other: object) -> bool:
         """Whether every bit is the same."""
@@ -45,9 +87,31 @@ class Forest:
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    @property
+    def n_rounds(self) -> int:
+        return len(self.trees.sizes) // len(self.baseline)
+
     def raw_scores(self, backend: Backend, X: Array) -> Array:
         """float64[K, N] for a matrix on the backend's device."""
         return traverse(backend, X, routes_on(backend, self._routes))
+
+    def leaves(self, backend: Backend, X: Array) -> Array:
+        """int32[T, N]: the number, within its tree, of the leaf that each row reaches."""
+        return find_leaves(backend, X, routes_on(backend, self._routes))
+
+    def stages(
+        self, raw: NDArray[np.float64], leaves_of: Callable[["Forest"], NDArray[np.int32]]
+    ) -> Iterator[NDArray[np.float64]]:
+        """New scores [K, N] after each round, from ``raw`` on. The baseline is not added."""
+        n_outputs, step = len(self.baseline), max(1, LEAVES_AT_ONCE // raw.size)
+        for first in range(0, self.n_rounds, step):
+            stop = min(first + step, self.n_rounds)
+            part = Forest(self.trees.between(first * n_outputs, stop * n_outputs), self.baseline)
+            leaves, routes = leaves_of(part), part._routes
+            leaves = leaves + (routes.roots + np.arange(len(leaves)))[:, None] // 2
+            for own in leaves.reshape(stop - first, *raw.shape):
+                raw = raw + routes.values[own]
+                yield raw
 
     def gain_by_feature(self, n_features: int) -> NDArray[np.float64]:
         splits = self.trees.feature != LEAF
@@ -61,6 +125,6 @@ class Forest:
     @cached_property
     def _routes(self) -> Routes:
         trees = self.trees
-        links, values = Branches(*trees[:6]).pack(), trees.value[trees.feature == LEAF]
+        links, values = trees.branches.pack(), trees.leaf_values
         roots = np.cumsum(trees.sizes) - trees.sizes
         return Routes(links, values, roots, trees.depths, self.baseline, width=1)

@@ -123,7 +123,8 @@ def _best_splits(backend: Backend, bins: Bins, growth: Growth, nodes: Array, n_d
 def _gains(backend: Backend, left: list[Array], total: Array, limits: Array) -> Array:
     xp = backend.xp
     sums = [left[0], left[1], left[-1], total[..., 0], total[..., 1], total[..., -1]]
-    sizes = [xp.astype(limits[:, at], xp.int64) for at in (layout.MIN_LEAF, layout.MIN_SPLIT)]
+    floors = layout.MIN_LEAF, layout.MIN_SPLIT, layout.MIN_WEIGHT
+    sizes = [xp.astype(limits[:, at], xp.int64) for at in floors]
     rule = [limit[:, None] for limit in (limits[:, layout.L2], *sizes)]
     return backend.evaluate(split_gain, *sums, *rule)
 

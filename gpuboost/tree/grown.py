@@ -1,7 +1,7 @@
 """From the grower's node table to a model's trees."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,18 @@ class Grown(NamedTuple):
         """For each label, the one that stands for its leaf once dropped splits are merged back."""
         return backend.compiled(_merge_labels)(self.nodes, self.kept)
 
+    def merge_sums(self, backend: Backend, sums: NDArray[np.int64]) -> NDArray[np.int64]:
+        """From sums [labels, any] over each label's rows, to those over its whole leaf."""
+        return backend.compiled(_merge_sums)(self.merged_labels(backend), sums)
+
+    def without(self, lines: NDArray[np.int64]) -> "Grown":
+        """The trees with the splits on these lines dropped, and all below them."""
+        kept, parent, is_root = self.kept.copy(), self.nodes[:, PARENT], self.nodes[:, DEPTH] == 0
+        kept[lines] = False
+        while (orphans := kept & ~kept[parent] & ~is_root).any():
+            kept[orphans] = False
+        return self._replace(kept=kept)
+
     def lay_out(self, backend: Backend) -> tuple[Branches, NDArray[np.int64]]:
         """The trees, and the label of each of their nodes: at a split, twice its line's number."""
         sizes, depths, labels, left = backend.compiled(_walk_levels)(*self)
@@ -57,13 +69,15 @@ class Grown(NamedTuple):
         return branches, labels
 
     def to_trees(
-        self, backend: Backend, values: NDArray[np.float64], gain_units: NDArray[np.float64]
+        self, backend: Backend, by_label: Sequence[NDArray[Any]], gain_units: NDArray[np.float64]
     ) -> Trees:
-        """``values`` has one for each label, and ``gain_units`` a factor for each tree's gains."""
+        """``by_label`` holds the last four fields of Trees. ``gain_units`` is by tree."""
         branches, labels = self.lay_out(backend)
         is_leaf, gains = branches.feature == LEAF, self.nodes[labels >> 1, layout.GAIN]
         gains = np.where(is_leaf, 0.0, gains.view(np.float64) * gain_units.repeat(branches.sizes))
-        return Trees(*branches, value=np.where(is_leaf, values[labels], 0.0), gain=gains)
+        value, count, weight, residual = by_label
+        value, leaves = np.where(is_leaf, value[labels], 0.0), labels[is_leaf]
+        return Trees(*branches, gains, value, count[leaves], weight[leaves], residual[leaves])
 
 
 def _merge_labels(nodes: Array, kept: Array) -> NDArray[np.int64]:
@@ -75,6 +89,16 @@ def _merge_labels(nodes: Array, kept: Array) -> NDArray[np.int64]:
         else:
             merged[label] = label if kept[node] else 2 * node
     return merged
+
+
+def _merge_sums(merged: Array, sums: Array) -> NDArray[np.int64]:
+    totals = np.zeros(sums.shape, np.int64)
+    for at in range(sums.shape[1]):
+        for label in range(len(merged)):
+            totals[merged[label], at] += sums[label, at]
+        for label in range(len(merged)):
+            totals[label, at] = totals[merged[label], at]
+    return totals
 
 
 def _walk_levels(nodes: Array, n_trees: int, kept: Array) -> tuple[Array, Array, Array, Array]:

@@ -30,12 +30,23 @@ BAD_PARAMETERS = {
     "min_samples_split": [1, 1.5],
     "min_samples_leaf": [0, 2.0],
     "max_depth": [0, 2.5],
-    "init": ["mean", np.zeros(2)],
+    "init": ["mean", np.zeros(2), gb.DecisionTreeClassifier],
     "random_state": [-1, 2**32, "seed"],
     "max_features": [0, 1.5, "half"],
     "max_leaf_nodes": [1],
     "l2_regularization": [-1, np.inf],
-    "max_bins": [1, 256, None],
+    "max_bins": [1, 256],
+    "alpha": [0, 1, "0.5"],
+    "criterion": ["gini"],
+    "min_weight_fraction_leaf": [-0.1, 0.6],
+    "min_impurity_decrease": [-1, np.nan],
+    "min_impurity_split": [-1, "tiny"],
+    "ccp_alpha": [-1],
+    "verbose": [-1],
+    "warm_start": ["yes"],
+    "n_iter_no_change": [0, 1.5],
+    "validation_fraction": [0, 1.0],
+    "tol": [-1, None],
     "update": ["exact"],
     "n_jobs": [0, 1.5],
     "device": ["gpu", "cuda:", "cuda:-1", 0],
@@ -74,7 +85,13 @@ BAD_DATA = {
 }
 
 
-@parametrize_with_checks([kind(n_estimators=5, learning_rate=0.5) for kind in ESTIMATORS])
+@parametrize_with_checks(
+    [
+        kind(n_estimators=5, learning_rate=0.5, max_bins=max_bins)
+        for kind in ESTIMATORS
+        for max_bins in (255, None)
+    ]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -83,7 +100,7 @@ def test_scikit_learns_checks(estimator, check):
 def test_defaults_are_scikit_learns(kind):
     ours, theirs = kind().get_params(), getattr(ensemble, kind.__name__)().get_params()
     added = {"l2_regularization": 0, "max_bins": 255, "update": "gradient", "device": "auto"}
-    assert ours == {name: theirs.get(name) for name in ours} | added
+    assert ours == theirs | added | {"min_impurity_split": None, "n_jobs": None}
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

@@ -1,52 +1,91 @@
-"""Each loss's derivatives against finite differences of the loss itself."""
+"""Each loss's value and derivatives against its definition and finite differences of that."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import logsumexp
+from scipy import special
 
 from gpuboost.backends.host import HOST
-from gpuboost.ensemble.losses import LogLoss, SquaredError
+from gpuboost.ensemble.losses import Exponential, LogLoss, MulticlassLogLoss, SquaredError
+from gpuboost.ensemble.robust_losses import Huber, Quantile, RobustLoss
 from gpuboost.formulas import losses
 
-STEP = 1e-3
+STEP = 1e-4
+DELTA = 1.5
 
 
-def loss_of(n_classes, raw, y):
-    if n_classes == 0:
-        return (raw[0] - y) ** 2 / 2
-    scores = np.stack([0 * y, raw[0]]) if n_classes == 2 else raw
-    return logsumexp(scores, axis=0) - scores[y, np.arange(len(y))]
+def log_loss(scores, y):
+    return special.logsumexp(scores, axis=0) - scores[y, np.arange(len(y))]
 
 
-def make_case(n_classes):
-    random = np.random.default_rng(n_classes)
+def huber():
+    loss = Huber(0.9)
+    loss.constants = (DELTA,)
+    return loss
+
+
+# name: the loss, its definition, and how many times that is reported
+CASES = {
+    "squared": (SquaredError(), lambda raw, y: (raw[0] - y) ** 2 / 2, 2),
+    "absolute": (Quantile(0.5, 2.0), lambda raw, y: abs(raw[0] - y), 1),
+    "quantile": (
+        Quantile(0.8),
+        lambda raw, y: np.maximum(0.8 * (y - raw[0]), 0.2 * (raw[0] - y)),
+        1,
+    ),
+    "huber": (huber(), lambda raw, y: special.huber(DELTA, raw[0] - y), 1),
+    "binary": (LogLoss(), lambda raw, y: log_loss(np.stack([0 * y, raw[0]]), y), 2),
+    "multiclass": (MulticlassLogLoss(5), log_loss, 1),
+    "exponential": (Exponential(), lambda raw, y: np.exp((1 - 2 * y) * raw[0]), 1),
+}
+
+
+def make_rows(loss):
+    random, n_classes = np.random.default_rng(0), getattr(loss, "n_classes", 0)
     y = random.integers(n_classes, size=200) if n_classes else random.normal(size=200)
-    return (LogLoss(n_classes) if n_classes else SquaredError()), y, random
+    return 2 * random.normal(size=(loss.n_outputs, len(y))), y, random.uniform(0.1, 2, len(y))
 
 
-@pytest.mark.parametrize("n_classes", [0, 2, 5])
-def test_gradients_and_hessians(n_classes):
-    loss, y, random = make_case(n_classes)
-    raw = 3 * random.normal(size=(loss.n_outputs, len(y)))
+def gradients_of(loss, raw, y):
     inputs = loss.gradient_inputs(HOST, raw, y, np.empty_like(raw))
-    by_row = [each[:, None] if each.ndim == 1 else each for each in inputs]
-    for output, gradient in enumerate(HOST.evaluate(loss.gradient, *by_row)):
+    by_row = [each[:, None] if np.ndim(each) == 1 else each for each in inputs]
+    return HOST.evaluate(loss.gradient, *by_row)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_gradients_and_hessians(name):
+    loss, definition, _ = CASES[name]
+    raw, y, _ = make_rows(loss)
+    for output, gradient in enumerate(gradients_of(loss, raw, y)):
         step = STEP * np.eye(loss.n_outputs)[:, output, None]
-        below, at, above = (loss_of(n_classes, raw + side * step, y) for side in (-1, 0, 1))
+        below, at, above = (definition(raw + side * step, y) for side in (-1, 0, 1))
         assert_allclose(gradient, (above - below) / (2 * STEP), atol=1e-7)
-        hessian = HOST.evaluate(loss.hessian, gradient, 1.0)
-        assert_allclose(hessian, (above - 2 * at + below) / STEP**2, atol=1e-6)
+        along, inputs = loss.along(HOST, raw, y, output)
+        assert_allclose(HOST.evaluate(along, *inputs)[0], gradient, atol=1e-14)
+        if not isinstance(loss, RobustLoss):
+            hessian = HOST.evaluate(loss.hessian, gradient, 1.0)
+            assert_allclose(hessian, (above - 2 * at + below) / STEP**2, rtol=1e-6, atol=1e-6)
 
 
-@pytest.mark.parametrize("n_classes", [0, 2, 5])
-def test_the_baseline_is_the_constant_of_least_loss(n_classes):
-    loss, y, random = make_case(n_classes)
-    weights = random.uniform(0.1, 2, len(y))
+@pytest.mark.parametrize("name", CASES)
+def test_values_from_scores_and_from_gradients(name):
+    loss, definition, factor = CASES[name]
+    raw, y, _ = make_rows(loss)
+    expected = factor * definition(raw, y)
+    assert_allclose(HOST.evaluate(loss.value, *loss.value_inputs(HOST, raw, y))[0], expected, 1e-10)
+    if loss.value_of_gradient is not None:
+        values = HOST.evaluate(loss.value_of_gradient, gradients_of(loss, raw, y), 0.25)
+        assert_allclose(values.sum(axis=0), expected * 0.25**loss.degree, 1e-10)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "huber"])
+def test_the_baseline_is_the_constant_of_least_loss(name):
+    loss, definition, _ = CASES[name]
+    _, y, weights = make_rows(loss)
     raw = np.repeat(loss.baseline(HOST, y, weights)[:, None], len(y), axis=1)
-    least = weights @ loss_of(n_classes, raw, y)
+    least = weights @ definition(raw, y)
     for step in STEP * np.concatenate([np.eye(loss.n_outputs), -np.eye(loss.n_outputs)]):
-        assert weights @ loss_of(n_classes, raw + step[:, None], y) > least
+        assert weights @ definition(raw + step[:, None], y) > least
 
 
 def test_a_confident_row_keeps_a_precise_gradient():

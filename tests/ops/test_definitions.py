@@ -17,6 +17,7 @@ CASES = {
     "regression": (0, {}),
     "narrow": (2, {"narrow": True, "update": "newton"}),
     "counted": (3, {"update": "newton", "min_samples_leaf": 4, "min_samples_split": 11}),
+    "heavy leaves": (2, {"update": "newton", "min_weight_fraction_leaf": 0.15}),
     "penalised": (0, {"l2_regularization": 3.0, "subsample": 0.6, "max_bins": 8}),
 }
 
@@ -54,6 +55,8 @@ def exact_gain(values, left, limits):
     l2, sums = Fraction(limits[layout.L2]), [values[rows].sum(axis=0) for rows in (left, ~left)]
     counts = [side[-1] for side in sums]
     if min(counts) < max(1, limits[layout.MIN_LEAF]) or sum(counts) < limits[layout.MIN_SPLIT]:
+        return None
+    if min(side[1] for side in sums) < limits[layout.MIN_WEIGHT]:
         return None
     scores = [int(side[0]) ** 2 / (int(side[1]) + l2) for side in (*sums, sum(sums))]
     gain = scores[0] + scores[1] - scores[2]

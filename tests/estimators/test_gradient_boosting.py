@@ -1,0 +1,232 @@
+"""The boosters' stages, members, warm starts, early stopping and reports."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import ensemble
+from sklearn.dummy import DummyRegressor
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.tree import export_text
+
+import gpuboost as gb
+from gpuboost.ensemble.derivatives import MIN_NARROW_ROWS
+from gpuboost.ensemble.scores import draw_held_out
+from gpuboost.model import forest
+
+from ..support import assert_same_bits, assert_same_model, fit, make_table
+
+X, Y = make_table(200, 3, missing=0)
+LABELS = (Y > 1) * 1
+WEIGHTS = np.random.default_rng(0).uniform(1, 9, len(Y))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_call_of_older_scikit_learn_runs_as_written(capsys):
+    model = gb.GradientBoostingClassifier(
+        loss="deviance",
+        n_estimators=100,
+        learning_rate=0.1,
+        max_depth=3,
+        subsample=1,
+        min_samples_split=2,
+        min_samples_leaf=1,
+        max_features=None,
+        max_leaf_nodes=None,
+        min_impurity_split=1e-7,
+        verbose=0,
+        warm_start=False,
+        random_state=0,
+    )
+    assert model.fit(X, LABELS).score(X, LABELS) > 0.95
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_each_stage_is_the_model_of_that_many_rounds(target, monkeypatch, n_classes):
+    X, y = make_table(60, 3, n_classes)
+    monkeypatch.setattr(forest, "LEAVES_AT_ONCE", 400)
+    models = [fit(X, y, n_estimators=n, device=target.device) for n in (1, 2, 3)]
+    for name in ["predict", "predict_proba", "decision_function"][: 3 if n_classes else 1]:
+        stages = list(getattr(models[-1], f"staged_{name}")(X))
+        for stage, model in zip(stages, models, strict=True):
+            assert_same_bits(stage.squeeze(), getattr(model, name)(X))
+
+
+def test_stages_include_the_first_estimator():
+    model = fit(X, LABELS, init=LogisticRegression())
+    assert_same_bits(list(model.staged_predict_proba(X))[-1], model.predict_proba(X))
+    assert not hasattr(model.init, "coef_")
+    assert_allclose(model.init_.coef_, LogisticRegression().fit(X, LABELS).coef_)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_members_are_scikit_learns(n_classes, weighted):
+    X, y = make_table(200, 3, n_classes, missing=0, dtype="float32")
+    parameters = {"n_estimators": 2, "max_depth": 2, "min_samples_leaf": 30, "random_state": 0}
+    ours = fit(X, y, WEIGHTS if weighted else None, **parameters)
+    theirs = getattr(ensemble, type(ours).__name__)(**parameters)
+    theirs.fit(X, y, WEIGHTS if weighted else None)
+    assert_array_equal(ours.apply(X), theirs.apply(X))
+    assert (len(ours), ours.estimators_.shape) == (len(theirs), theirs.estimators_.shape)
+    for own, other in zip(ours.estimators_.flat, theirs.estimators_.flat, strict=True):
+        assert export_text(own) == export_text(other)
+        assert_allclose(own.feature_importances_, other.feature_importances_, atol=1e-12)
+        for name in ("value", "n_node_samples", "weighted_n_node_samples"):
+            assert_allclose(getattr(own.tree_, name), getattr(other.tree_, name), atol=1e-12)
+    method = "predict_proba" if n_classes else "predict"
+    assert_allclose(getattr(ours.init_, method)(X), getattr(theirs.init_, method)(X))
+
+
+def test_members_stay_out_of_the_pickle():
+    model = fit(X, Y)
+    before = pickle.dumps(model)
+    assert model.estimators_[0, 0] is model[0][0]
+    assert pickle.dumps(model) == before
+    assert pickle.loads(before).estimators_[2, 0].grove_ == model.estimators_[2, 0].grove_
+
+
+@pytest.mark.parametrize(
+    ("shape", "parameters"),
+    [
+        ((MIN_NARROW_ROWS, 2, 2), {"max_features": 1}),
+        ((200, 3, 3), {"subsample": 0.6, "max_leaf_nodes": 5}),
+        ((200, 3, 0), {"max_bins": None, "init": DummyRegressor(strategy="median")}),
+        ((200, 3, 0), {"loss": "huber", "n_iter_no_change": 4, "learning_rate": 0.6}),
+    ],
+    ids=str,
+)
+def test_a_warm_start_reaches_the_bits_of_one_fit(shape, parameters):
+    X, y = make_table(*shape)
+    whole = fit(X, y, n_estimators=20, random_state=np.random.RandomState(0), **parameters)
+    model = fit(X, y, random_state=np.random.RandomState(0), warm_start=True, **parameters)
+    for n_estimators in (3, 4, 19, 20):
+        model = pickle.loads(pickle.dumps(model)).set_params(n_estimators=n_estimators).fit(X, y)
+    assert_same_model(model, whole)
+    assert (whole.n_estimators_ < 19) == ("n_iter_no_change" in parameters)
+
+
+def test_a_warm_start_keeps_each_trees_own_parameters():
+    model = fit(X, Y, warm_start=True, max_depth=1, n_estimators=2)
+    first = model.estimators_[0, 0].predict(X)
+    model.set_params(n_estimators=3, max_depth=2, learning_rate=0.5, subsample=0.5).fit(X, Y)
+    assert [tree.max_depth for (tree,) in model] == [1, 1, 2]
+    assert_array_equal(model.estimators_[0, 0].predict(X), first)
+    assert (model.oob_scores_ > 0).tolist() == [False, False, True]
+    assert not hasattr(model.set_params(warm_start=False, subsample=1).fit(X, Y), "oob_scores_")
+
+
+@pytest.mark.parametrize(
+    ("change", "data", "message"),
+    [
+        ({"n_estimators": 2}, (X, LABELS), "n_estimators=2 must be larger"),
+        ({"loss": "exponential"}, (X, LABELS), "cannot change a classifier's loss"),
+        ({}, (X[:, :2], LABELS), "2 features"),
+        ({}, (X, LABELS + 1), "needs the classes"),
+    ],
+)
+def test_a_warm_start_that_cannot_go_on_keeps_the_model(change, data, message):
+    model = fit(X, LABELS, warm_start=True)
+    with pytest.raises(ValueError, match=message):
+        model.set_params(**{"n_estimators": 5} | change).fit(*data)
+    assert_same_model(model, fit(X, LABELS))
+
+
+@pytest.mark.parametrize("tol", [0.0, 0.3])
+def test_early_stopping_follows_the_held_out_loss(tol):
+    parameters = {"n_estimators": 40, "learning_rate": 0.3}
+    model = fit(X, Y, WEIGHTS, n_iter_no_change=3, validation_fraction=0.25, tol=tol, **parameters)
+    held = draw_held_out(np.zeros(len(Y), int), 0.25, seed=0)
+    whole = fit(X[~held], Y[~held], WEIGHTS[~held], **parameters)
+    stages = list(whole.staged_predict(X))
+    losses = [np.average((Y - each) ** 2, weights=WEIGHTS * held) for each in stages]
+    last = next(at for at in range(3, 40) if losses[at] + tol >= max(losses[at - 3 : at]))
+    assert model.n_estimators_ == len(model.train_score_) == last + 1
+    assert_array_equal(model.predict(X), stages[last])
+
+
+def test_a_stopped_model_goes_on_with_new_rows():
+    model = fit(X, Y, n_estimators=99, n_iter_no_change=2, tol=99, warm_start=True)
+    assert [model.fit(X, y).n_estimators_ for y in (Y, -Y)] == [3, 6]
+
+
+def test_each_class_gives_its_share_of_held_out_rows():
+    classes = np.random.default_rng(0).permutation(np.repeat(range(4), [100, 31, 2, 1]))
+    held = draw_held_out(classes, 0.2, seed=1)
+    assert np.bincount(classes[held], minlength=4).tolist() == [20, 6, 1, 0]
+    assert (held != draw_held_out(classes, 0.2, seed=2)).any()
+
+
+def test_a_monitor_sees_the_model_so_far_and_can_stop_it(target):
+    def monitor(number, model, state):
+        assert len(model.estimators_) == len(model.train_score_) == number + 1
+        seen.append(model.predict(X))
+        return number == 2
+
+    seen, expected = [], fit(X, Y, device=target.device)
+    model = gb.GradientBoostingRegressor(random_state=0, device=target.device)
+    assert_same_model(model.fit(X, Y, monitor=monitor), expected)
+    assert_array_equal(seen, list(expected.staged_predict(X)))
+
+
+def test_a_monitor_that_fails_leaves_the_model_as_it_was():
+    model = fit(X, Y, warm_start=True).set_params(n_estimators=9)
+    with pytest.raises(ZeroDivisionError):
+        model.fit(X, Y, monitor=lambda number, model, _: len(model.estimators_) / (number - 5) > 0)
+    assert_same_model(model, fit(X, Y))
+    assert len(model.estimators_) == 3
+
+
+@pytest.mark.parametrize(
+    ("verbose", "rounds"), [(1, [*range(1, 11), 20]), (2, [*range(1, 22)])], ids=["1", "2"]
+)
+def test_verbose_prints_the_scores(capsys, verbose, rounds):
+    model = fit(X, Y, n_estimators=21, max_depth=1, subsample=0.8, verbose=verbose)
+    lines = [line.split()[:3] for line in capsys.readouterr().out.splitlines()[1:]]
+    expected = np.column_stack([range(1, 22), model.train_score_, model.oob_improvement_])
+    assert_allclose(np.array(lines, float), expected[np.array(rounds) - 1], atol=1e-4)
+
+
+def test_criterion_only_warns():
+    with pytest.warns(FutureWarning, match="criterion") as caught:
+        assert_same_model(fit(X, Y, criterion="friedman_mse"), fit(X, Y))
+    assert caught[0].filename == fit.__code__.co_filename
+
+
+class Predicts(DummyRegressor):
+    def predict(self, X):
+        return self.constant
+
+
+@pytest.mark.parametrize(
+    ("y", "weights", "parameters", "message"),
+    [
+        (np.arange(200) % 3, None, {"loss": "exponential"}, "binary .* 3 classes"),
+        (LABELS, LABELS, {}, "sample_weight is zero for all but one class, 1"),
+        (LABELS, None, {"init": DummyRegressor()}, "init must be .* predict_proba"),
+        (Y, WEIGHTS, {"init": KNeighborsRegressor()}, "does not support sample weights"),
+        (Y, None, {"init": Predicts(constant=Y[1:])}, r"init must predict .*\(200, 1\)"),
+        (Y, None, {"init": Predicts(constant=Y * np.nan)}, "init predicted NaN"),
+        (Y, None, {"n_iter_no_change": 1, "validation_fraction": 0.999}, "none to train on"),
+        (
+            np.arange(200) // 198,
+            None,
+            {"n_iter_no_change": 1, "validation_fraction": 0.8},
+            r"lacks \[1\]",
+        ),
+        (np.arange(200), None, {"n_iter_no_change": 1}, "a class of two rows"),
+        (Y, None, {"loss": "absolute_error", "learning_rate": 1e200}, "lower learning_rate"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_fitted_is_named(y, weights, parameters, message):
+    with pytest.raises(ValueError, match=message):
+        fit(X, y, weights, **parameters)
+
+
+def test_a_monitor_must_be_a_function():
+    with pytest.raises(ValueError, match="monitor must be"):
+        gb.GradientBoostingRegressor().fit(X, Y, monitor=3)
