@@ -21,6 +21,8 @@ MIN_NARROW_ROWS = 20_000
 GRADIENT, SPLIT_HESSIAN, LEAF_HESSIAN, OWN_GRADIENT = range(4)
 # A weight is under 2, and ``Loss.value_of_gradient`` under 64.
 LOSS_HEADROOM_BITS = 7
+# A logarithm for each row would add a fifteenth to a large fit. This many rows share one.
+POOLED_ROWS = 8
 
 
 class Scales(NamedTuple):
@@ -50,7 +52,12 @@ class Derivatives:
         self.leaf_hessian = loss.newton_hessian if newton else loss.hessian
         self.split_hessian = self.leaf_hessian if newton else unit_hessian
         self.wide_bits = wide_bits(y.shape[0])
-        self.gradients = backend.empty((loss.n_outputs, y.shape[0]), backend.xp.float64)
+        xp, size = backend.xp, loss.n_outputs * y.shape[0]
+        memory = backend.empty((size + POOLED_ROWS,), xp.float64)
+        memory[size:] = 0.0  # which adds no loss
+        self.gradients = xp.reshape(memory[:size], (loss.n_outputs, -1), copy=False)
+        step = -(-size // POOLED_ROWS)
+        self._pools = [memory[at * step : (at + 1) * step][None, :] for at in range(POOLED_ROWS)]
         self._formula = statistics.gradient_and_peaks(
             loss.gradient, self.split_hessian, self.leaf_hessian
         )
@@ -91,6 +98,17 @@ class Derivatives:
         formula = statistics.working_response(self.split_hessian)
         map_rows(self.backend, formula, self.inputs(trees, SPLIT_HESSIAN), (weights, values))
 
+    def pooled_loss(self) -> float:
+        """The sum over rows of weight 1, for a loss that ``pools_rows``."""
+        bits = min(wide_bits(self.gradients.size), 51 - POOLED_ROWS.bit_length())
+        unit, scale = (
+            float(self.scales.unit[OWN_GRADIENT].min()),
+            2.0 ** (bits - LOSS_HEADROOM_BITS),
+        )
+        formula = statistics.pooled_loss(self.loss.value_of_gradient)
+        sums = map_rows(self.backend, formula, (*self._pools, unit, scale), ())
+        return int(self.backend.to_host(sums)[0, 0]) / scale / unit
+
     def split_hessian_totals(self) -> NDArray[np.float64]:
         formula = statistics.wide_statistics(self.split_hessian, False)
         inputs = *self.inputs(slice(None), SPLIT_HESSIAN), self.wide_bits
@@ -124,7 +142,9 @@ class Quantiser:
         self.backend, self.derivatives, self.counted = derivatives.backend, derivatives, counted
         xp, (n_trees, n_rows) = self.backend.xp, derivatives.gradients.shape
         self.may_narrow = may_narrow and n_rows >= MIN_NARROW_ROWS
-        self._loss_of = derivatives.loss.value_of_gradient if scores else None
+        loss, self._scores = derivatives.loss, scores
+        pools = loss.pools_rows and not derivatives.weighted and n_rows >= MIN_NARROW_ROWS
+        self._loss_of = loss.value_of_gradient if scores and not pools else None
         self._loss_scale = 2.0 ** (min(derivatives.wide_bits, 51) - LOSS_HEADROOM_BITS)
         memory = self.backend.empty(((2 + counted) * n_trees * n_rows,), xp.int64)
         self._formats = []
@@ -137,7 +157,7 @@ class Quantiser:
     def quantise(self, rounding_key: int) -> Statistics:
         """The result lasts until the next call."""
         largest = self.derivatives.host_peaks[OWN_GRADIENT].view(np.float64).tolist()
-        self._has_loss = bool(self._loss_of) and max(largest) <= self.derivatives.loss.max_gradient
+        self._has_loss = self._scores and max(largest) <= self.derivatives.loss.max_gradient
         if self.may_narrow:
             narrow = self._write(True, ROW_NUMBER, rounding_key)
             if max(self._sums[0] + self._sums[1]) <= 0:
@@ -148,6 +168,8 @@ class Quantiser:
         """At the scores last quantised, if their gradients tell it."""
         if not self._has_loss:
             return None
+        if self._loss_of is None:
+            return self.derivatives.pooled_loss() / total_weight
         total, units = 0.0, self.derivatives.scales.unit[OWN_GRADIENT].tolist()
         for steps, unit in zip(self._sums[-1], units, strict=True):
             own = steps / self._loss_scale / total_weight / unit

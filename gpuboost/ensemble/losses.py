@@ -34,6 +34,7 @@ class Loss(ABC):
     # The loss times ``unit**degree``, from a gradient of size up to ``max_gradient``, if it can be
     # had that way. It must stay under 64 wherever ``abs(gradient * unit) < 1``.
     value_of_gradient: Formula | None = None
+    pools_rows = False  # whether that formula takes any number of gradients, and adds their losses
     degree = 1
     max_gradient = math.inf
 
@@ -139,6 +140,7 @@ class LogLoss(ClassLoss):
     max_step = 2.0**52
     # Nearer to 1, a gradient has too few digits of the right class's probability.
     max_gradient = 1 - 2.0**-30
+    pools_rows = True
 
     def __init__(self) -> None:
         self.value, self.gradient = losses.binary_deviance, losses.binary_gradient

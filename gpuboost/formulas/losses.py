@@ -7,6 +7,9 @@ the function whose gradient is given.
 
 from __future__ import annotations
 
+from functools import reduce
+from operator import mul
+
 from gpuboost.formulas.elementary import exp, log, maximum, minimum, normal_log
 from gpuboost.formulas.kinds import Floats, Ints, Namespace
 
@@ -23,7 +26,7 @@ def unit_hessian(xp: Namespace, gradient: Floats, factor: Floats) -> Floats:
     return 1.0
 
 
-def squared_error_of_gradient(xp: Namespace, gradient: Floats, unit: Floats) -> Floats:
+def squared_error_of_gradient(xp: Namespace, unit: Floats, gradient: Floats) -> Floats:
     return (gradient * unit) * (gradient * unit)
 
 
@@ -57,7 +60,7 @@ def exponential_hessian(xp: Namespace, gradient: Floats, factor: Floats) -> Floa
     return xp.abs(gradient)
 
 
-def exponential_of_gradient(xp: Namespace, gradient: Floats, unit: Floats) -> Floats:
+def exponential_of_gradient(xp: Namespace, unit: Floats, gradient: Floats) -> Floats:
     return xp.abs(gradient) * unit
 
 
@@ -80,8 +83,9 @@ def binary_deviance(xp: Namespace, raw: Floats, y: Ints) -> Floats:
     return 2.0 * (wrong_margin + log(xp, 1.0 + exp(xp, -xp.abs(raw))))
 
 
-def binary_deviance_of_gradient(xp: Namespace, gradient: Floats, unit: Floats) -> Floats:
-    return normal_log(xp, 1.0 - xp.abs(gradient), 0, SCORE_TERMS) * (-2.0 * unit)
+def binary_deviance_of_gradient(xp: Namespace, unit: Floats, *gradients: Floats) -> Floats:
+    chance = reduce(mul, (1.0 - xp.abs(each) for each in gradients))
+    return normal_log(xp, chance, 0, SCORE_TERMS) * (-2.0 * unit)
 
 
 def softmax_numerator(xp: Namespace, raw: Floats, largest: Floats) -> Floats:
@@ -98,9 +102,10 @@ def multiclass_log_loss(xp: Namespace, own: Floats, largest: Floats, denominator
     return (largest - own) + log(xp, denominator)
 
 
-def multiclass_log_loss_of_gradient(xp: Namespace, gradient: Floats, unit: Floats) -> Floats:
+def multiclass_log_loss_of_gradient(xp: Namespace, unit: Floats, *gradients: Floats) -> Floats:
     """Only a row's own class has a negative gradient; the others add 0."""
-    return normal_log(xp, 1.0 + minimum(xp, gradient, 0.0), 0, SCORE_TERMS) * -unit
+    chance = reduce(mul, (1.0 + minimum(xp, each, 0.0) for each in gradients))
+    return normal_log(xp, chance, 0, SCORE_TERMS) * -unit
 
 
 def log_loss_hessian(xp: Namespace, gradient: Floats, factor: Floats) -> Floats:

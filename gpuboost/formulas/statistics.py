@@ -116,8 +116,19 @@ def with_loss(statistics: Formula, loss_of_gradient: Formula) -> Formula:
     def formula(
         xp: Namespace, peak: Ints, scale: Floats, gradient: Floats, weight: Floats, *rest: Any
     ) -> tuple[Ints, ...]:
-        loss = loss_of_gradient(xp, gradient, scale_for(xp, peak, 0))
+        loss = loss_of_gradient(xp, scale_for(xp, peak, 0), gradient)
         return *statistics(xp, gradient, weight, *rest), small_to_int(xp, loss * (weight * scale))
+
+    return formula
+
+
+@cache
+def pooled_loss(loss_of_gradients: Formula) -> Formula:
+    """-> the loss of several rows, in steps. The gradients are followed by a unit and a scale."""
+
+    def formula(xp: Namespace, *inputs: Floats) -> Ints:
+        *gradients, unit, scale = inputs
+        return small_to_int(xp, loss_of_gradients(xp, unit, *gradients) * scale)
 
     return formula
 

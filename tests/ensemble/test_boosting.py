@@ -15,6 +15,8 @@ from ..targets import against_numpy
 LARGE = MIN_NARROW_ROWS + 1
 BEST_FIRST = {"max_depth": None, "max_leaf_nodes": 9}
 EXACT = {"max_bins": None}
+# Without this, rounding makes scikit-learn split some nodes whose gradients are all equal.
+NO_NOISE = {"min_impurity_decrease": 1e-13}
 ROUTES = pytest.mark.parametrize("max_bins", [255, None], ids=["binned", "exact"])
 # name: classes
 LOSSES = {"squared_error": 0, "absolute_error": 0, "huber": 0, "quantile": 0, "exponential": 2}
@@ -43,7 +45,7 @@ def test_exact_boosting_is_scikit_learns_on_real_tables(loss, n_classes):
     load = {0: datasets.load_diabetes, 2: datasets.load_breast_cancer, 3: datasets.load_wine}
     X, y = load[n_classes](return_X_y=True)
     X, y = X.astype(np.float32), y if n_classes else y + weights_for(y) ** 2 / 10
-    ours, theirs = fit_both(X, y, weights_for(y), None, loss=loss, n_estimators=20)
+    ours, theirs = fit_both(X, y, weights_for(y), None, loss=loss, n_estimators=20, **NO_NOISE)
     assert_allclose(scores(ours, X), scores(theirs, X), rtol=0, atol=1e-9)
     assert_allclose(ours.train_score_, theirs.train_score_, rtol=1e-9)
     if n_classes:
@@ -53,7 +55,7 @@ def test_exact_boosting_is_scikit_learns_on_real_tables(loss, n_classes):
 @pytest.mark.parametrize("loss", ["absolute_error", "huber", "quantile"])
 def test_unweighted_quantiles_are_scikit_learns(loss):
     X, y = make_table(100, 1, missing=0, dtype="float32")
-    ours, theirs = fit_both(X, y, None, None, loss=loss, max_depth=None, alpha=0.75)
+    ours, theirs = fit_both(X, y, None, None, loss=loss, max_depth=None, alpha=0.75, **NO_NOISE)
     assert_allclose(ours.init_.constant_, theirs.init_.constant_, rtol=1e-14)
     assert_allclose(ours.predict(X), theirs.predict(X), rtol=0, atol=1e-9)
 
@@ -170,14 +172,15 @@ def test_a_quantile_has_its_share_of_new_rows_below_it():
     assert (y[1::2] < model.predict(X[1::2])).mean() == pytest.approx(0.2, abs=0.04)
 
 
-@pytest.mark.parametrize("n_rows", [300, LARGE])
+@pytest.mark.parametrize(("n_rows", "weighted"), [(300, False), (LARGE, False), (LARGE, True)])
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
-def test_the_training_score_is_the_loss_of_each_stage(n_rows, n_classes):
+def test_the_training_score_is_the_loss_of_each_stage(n_rows, weighted, n_classes):
     X, y = make_table(n_rows, 2, n_classes)
-    model = fit(X, y, weights_for(y))
+    weights = weights_for(y) if weighted else None
+    model = fit(X, y, weights)
     metric = metrics.log_loss if n_classes else metrics.mean_squared_error
     stages = model.staged_predict_proba(X) if n_classes else model.staged_predict(X)
-    expected = np.array([metric(y, each, sample_weight=weights_for(y)) for each in stages])
+    expected = np.array([metric(y, each, sample_weight=weights) for each in stages])
     assert_allclose(model.train_score_, expected * (2 if n_classes == 2 else 1), rtol=1e-10)
 
 

@@ -74,7 +74,7 @@ def test_values_from_scores_and_from_gradients(name):
     expected = factor * definition(raw, y)
     assert_allclose(HOST.evaluate(loss.value, *loss.value_inputs(HOST, raw, y))[0], expected, 1e-10)
     if loss.value_of_gradient is not None:
-        values = HOST.evaluate(loss.value_of_gradient, gradients_of(loss, raw, y), 0.25)
+        values = HOST.evaluate(loss.value_of_gradient, 0.25, gradients_of(loss, raw, y))
         assert_allclose(values.sum(axis=0), expected * 0.25**loss.degree, 1e-10)
 
 
