@@ -117,7 +117,8 @@ class Derivatives:
 
     def sum_by_leaf(self, trees: slice, leaves: Array, n_labels: int) -> NDArray[np.int64]:
         """Wide steps [n_labels, any]: the gradient, the hessian, and what else ``totals`` needs."""
-        formula = statistics.wide_statistics(self.leaf_hessian, self._sums_counts)
+        short = self.wide_bits <= 51 and self.y.shape[0] >= MIN_NARROW_ROWS
+        formula = statistics.wide_statistics(self.leaf_hessian, self._sums_counts, short)
         inputs = (*self.inputs(trees, LEAF_HESSIAN), self.wide_bits)
         if self._sums_weights:
             formula, inputs = statistics.with_weight(formula), (self._weight_scale, *inputs)

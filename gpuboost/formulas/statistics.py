@@ -54,8 +54,9 @@ def gradient_and_peaks(gradient_of: Formula, split_hessian: Formula, hessian: Fo
 
 
 @cache
-def wide_statistics(hessian: Formula, counted: bool) -> Formula:
-    """-> gradient, hessian and, if ``counted``, count."""
+def wide_statistics(hessian: Formula, counted: bool, short: bool = False) -> Formula:
+    """-> gradient, hessian and, if ``counted``, count. ``short`` is quicker, for up to 51 bits."""
+    to_steps = small_to_int if short else to_wide
 
     def formula(
         xp: Namespace,
@@ -68,7 +69,7 @@ def wide_statistics(hessian: Formula, counted: bool) -> Formula:
     ) -> tuple[Ints, ...]:
         slope = gradient * weight * scale_for(xp, gradient_peak, bits)
         curvature = hessian(xp, gradient, factor) * weight * scale_for(xp, hessian_peak, bits)
-        statistics = to_wide(xp, slope), _occupy(xp, to_wide(xp, curvature), weight)
+        statistics = to_steps(xp, slope), _occupy(xp, to_steps(xp, curvature), weight)
         return (*statistics, _count(xp, weight)) if counted else statistics
 
     return formula
