@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
-from gpuboost.backends.layout import ROW_NUMBER, TREE, Array, Ranks
+from gpuboost.backends.layout import ROW_NUMBER, Array, Ranks
 from gpuboost.data.table import Table
 from gpuboost.ensemble.derivatives import GRADIENT, LEAF_HESSIAN, SPLIT_HESSIAN, Derivatives
 from gpuboost.ensemble.line_search import best_step, slope_function
 from gpuboost.ensemble.losses import Loss
-from gpuboost.ensemble.robust_losses import RobustLoss
+from gpuboost.ensemble.robust_losses import Huber, RobustLoss
 from gpuboost.ensemble.round_trees import BinnedTrees, ExactTrees, RoundTrees, TreeSettings
 from gpuboost.ensemble.scores import EarlyStopping, Scorer
 from gpuboost.formulas.hashing import KEY_RANGE, Purpose, derive
@@ -48,7 +48,7 @@ class History(NamedTuple):
     # Each round's mean loss in its bag and out of it, and the fall in the latter.
     scores: tuple[tuple[float, float, float], ...] = ()
     held_out: tuple[float, ...] = ()
-    constants: tuple[float, ...] = ()  # the loss's, in the last round
+    delta: float = math.inf  # Huber's, in the last round
 
 
 class _Keys(NamedTuple):
@@ -85,7 +85,7 @@ class Booster:
     ) -> None:
         self.backend, self.y, self.weights, self.raw = backend, y, weights, raw
         self.loss, self.settings, self.stopping = loss, settings, stopping
-        self.scores, self._constants = list(history.scores), history.constants
+        self.scores, self._delta = list(history.scores), history.delta
         self._baseline, self._gain_unit = forest.baseline, forest.gain_unit
         self._finished, self._pending = [forest.trees], list[_Batch]()
         self._all_keys = _keys_from(settings.seed, forest.n_rounds, loss.n_outputs)
@@ -107,9 +107,9 @@ class Booster:
             if isinstance(table, Table)
             else ExactTrees(self.derivatives, settings.trees, table)
         )
-        if stopping is not None and history.held_out:
-            if len(history.constants) > len(loss.constants):
-                loss.constants = history.constants
+        if stopping is not None:
+            if isinstance(loss, Huber):
+                loss.constants = (history.delta,)
             stopping.resume(history.held_out)
 
     def rounds(self, n_rounds: int) -> Iterator[int]:
@@ -129,13 +129,13 @@ class Booster:
         self._lay_out()
         self._finished = [Trees.join(self._finished)]
         held_out = () if self.stopping is None else tuple(self.stopping.losses)
-        history = History(tuple(self.scores), held_out, self._constants)
+        history = History(tuple(self.scores), held_out, self._delta)
         return Forest(self._finished[0], self._baseline, self._gain_unit), history
 
     def _add_round(self) -> None:
         if not self._is_prepared:
             self._prepare()
-        self._constants, is_sampled = self.loss.constants, self.settings.subsample < 1
+        is_sampled = self.settings.subsample < 1
         before = self.scores[-1][1] if self.scores else 0.0
         if is_sampled and not before:
             before = self._scorer.mean_losses(self.raw, self.bag)[1]
@@ -162,7 +162,9 @@ class Booster:
             cutoff = math.ceil(self.settings.subsample * KEY_RANGE)
             inputs = self._scorer.weights, ROW_NUMBER, self._keys.bag, cutoff
             map_rows(backend, bag_weight, inputs, (self.bag,))
-        loss.constants = loss.constants_for(backend, self.raw, self.y, self.weights)
+        if isinstance(loss, Huber):
+            self._delta = loss.delta_for(backend, self.raw, self.y, self.weights)
+            loss.constants = (self._delta,)
         self.derivatives.update(self.raw, self.bag)
         self.trees.prepare(self._keys.rounding)
         self._is_prepared = True
@@ -229,7 +231,7 @@ class Booster:
             return
         batches, values, sums, *by_tree = zip(*self._pending, strict=True)
         grown, (sum_scales, scales) = Grown.join(batches), (np.hstack(each) for each in by_tree)
-        by_label = sum_scales[:, grown.nodes[:, TREE]].repeat(2, axis=1)
+        by_label = np.take(sum_scales, grown.tree_of_label, axis=1)
         totals = self.derivatives.totals(np.concat(sums), by_label)
         leaves = np.concat(values), totals.n_rows, totals.weight, -totals.gradient
         gain_units = np.square(self._gain_unit / scales[GRADIENT]) * scales[SPLIT_HESSIAN]

@@ -46,12 +46,6 @@ class Loss(ABC):
         """Rows that trees must be able to set apart, or their error would spread to the rest."""
         return None
 
-    def constants_for(
-        self, backend: Backend, raw: Array, y: Array, weights: Array | None
-    ) -> tuple[float, ...]:
-        """The ``constants`` for a round that starts at these scores."""
-        return self.constants
-
     def value_inputs(self, backend: Backend, raw: Array, y: Array) -> tuple[Any, ...]:
         return raw, y[None, :], *self.constants
 

@@ -48,10 +48,9 @@ class Huber(RobustLoss):
         super().__init__()
         self.share, self.value, self.gradient = share, losses.huber, losses.huber_gradient
 
-    def constants_for(
-        self, backend: Backend, raw: Array, y: Array, weights: Array | None
-    ) -> tuple[float, ...]:
-        return (_quantile(backend, backend.xp.abs(y - raw[0, :]), weights, self.share),)
+    def delta_for(self, backend: Backend, raw: Array, y: Array, weights: Array | None) -> float:
+        """The one of ``constants``, for a round that starts at these scores."""
+        return _quantile(backend, backend.xp.abs(y - raw[0, :]), weights, self.share)
 
     def leaf_steps(self, leaves: Groups, residuals: Array, weights: Array) -> NDArray[np.float64]:
         """Friedman's: the median, and one step of clipped least squares from there."""

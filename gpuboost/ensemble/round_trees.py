@@ -201,4 +201,5 @@ class ExactTrees(RoundTrees):
         weights, values = self._weights[:size, :], self._values[:size, ...]
         self.derivatives.write_response(trees, weights, values[:, 0, :])
         # A penalty pulls towards 0, so then the values cannot be shifted.
-        return Targets(weights, values, self._channels, False, not self.settings.l2), trees.start
+        centred = not self.settings.l2
+        return Targets(weights, values, self._channels, False, centred, n_channels=1), trees.start

@@ -5,6 +5,7 @@ import math
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -109,8 +110,9 @@ class GradientBoosting(Estimator):
         X = inputs.check_table(self, X, fitting=not resumed)
         y = inputs.check_column(y, "y", X.shape[0])
         with self._backend_for(X, self._trees_per_round(y)) as backend:
-            booster = self._booster(backend, X, y, sample_weight, resumed)
-            del X  # frees a converted copy
+            make_booster = self._prepare(backend, X, y, sample_weight, resumed)
+            del X  # frees an uploaded or converted copy before the booster takes its memory
+            booster = make_booster()
             n_to_add = self.n_estimators - len(booster.scores)
             report = Report(self.verbose, n_to_add, self.subsample < 1) if self.verbose else None
             for number in booster.rounds(int(self.n_estimators)):
@@ -145,9 +147,9 @@ class GradientBoosting(Estimator):
         depth = min(self.max_depth or 16, int(self.max_leaf_nodes or 2**16).bit_length() + 2)
         return fitting_backend(self, X, self.n_estimators, n_outputs, depth)
 
-    def _booster(
+    def _prepare(
         self, backend: Backend, X: Array, y: Array, sample_weight: Any, resumed: bool
-    ) -> Booster:
+    ) -> Callable[[], Booster]:
         loss, y = self._prepare_targets(backend, y, resumed)
         weights, exponent = inputs.check_weights(backend, sample_weight, X.shape[0])
         rows, held, stopping = Rows(backend.receive(X), y, weights), None, None
@@ -163,23 +165,21 @@ class GradientBoosting(Estimator):
             self._start(backend, loss, rows, None if sample_weight is None else exponent)
 
         forest, init = self.forest_, self._init_estimator
-        stint = Stint(forest.n_rounds, seed, self.learning_rate, exponent, tree_parameters(self))
+        stint = Stint(
+            forest.n_rounds, seed, float(self.learning_rate), exponent, tree_parameters(self)
+        )
         self._stints: tuple[Stint, ...] = (*self._stints, stint)
         self._loss, self._members = copy.copy(loss), Members()
         if held is not None:
             raw = scores_so_far(backend, forest, init, loss, held.X)
             patience = int(self.n_iter_no_change)
             stopping = EarlyStopping(backend, loss, held, raw, patience, float(self.tol))
-        table, raw = (
-            self._encode(backend, loss, rows),
-            scores_so_far(backend, forest, init, loss, rows.X),
-        )
-        settings, (_, y, weights) = self._settings(rows.X.shape, exponent, seed), rows
-        del rows  # frees an uploaded copy of X
+        table = self._encode(backend, loss, rows)
+        raw = scores_so_far(backend, forest, init, loss, rows.X)
+        settings = self._settings(rows.X.shape, exponent, seed)
         self.max_features_ = settings.trees.shape.n_drawn
-        return Booster(
-            backend, table, y, weights, raw, loss, settings, forest, self._history, stopping
-        )
+        data = table, rows.y, rows.weights, raw
+        return partial(Booster, backend, *data, loss, settings, forest, self._history, stopping)
 
     def _start(self, backend: Backend, loss: Loss, rows: Rows, weight_exponent: int | None) -> None:
         """Have no rounds yet. ``_init`` is "zero", an estimator, or the baseline's loss."""

@@ -75,7 +75,6 @@ RULES = {
     "min_samples_split": either(integer(2), FRACTION),
     "min_samples_leaf": either(integer(1), FRACTION),
     "max_depth": either(integer(1), NONE),
-    "init": one_of(None, "zero"),
     "random_state": either(integer(0, KEY_RANGE - 1), _GENERATOR, NONE),
     "max_features": either(integer(1), FRACTION, one_of("sqrt", "log2", "auto", None)),
     "max_leaf_nodes": either(integer(2), NONE),
@@ -92,7 +91,6 @@ RULES = {
     "verbose": either(integer(0), BOOLEAN),
     "l2_regularization": NOT_NEGATIVE,
     "max_bins": integer(2, 255),
-    "update": one_of("gradient", "newton"),
     "n_jobs": either(Rule("a non-zero integer", lambda n: _is_int(n) and n != 0), NONE),
     "device": Rule(
         "'auto', 'cpu', 'cuda' or 'cuda:N'",

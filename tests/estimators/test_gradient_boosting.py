@@ -153,6 +153,15 @@ def test_a_stopped_model_goes_on_with_new_rows():
     assert [model.fit(X, y).n_estimators_ for y in (Y, -Y)] == [3, 6]
 
 
+def test_a_regressor_may_change_its_loss_in_a_warm_start():
+    model, sizes = fit(X, Y, warm_start=True, n_iter_no_change=9), []
+    for loss in ("huber", "quantile", "squared_error"):
+        model.set_params(loss=loss, n_estimators=model.n_estimators + 2)
+        sizes.append(len(model.fit(X, Y)))
+    assert sizes == [5, 7, 9]
+    assert model.train_score_[-1] < model.train_score_[2]
+
+
 def test_each_class_gives_its_share_of_held_out_rows():
     classes = np.random.default_rng(0).permutation(np.repeat(range(4), [100, 31, 2, 1]))
     held = draw_held_out(classes, 0.2, seed=1)
