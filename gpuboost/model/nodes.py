@@ -115,7 +115,8 @@ class Nodes:
         return shares, sum(terms.T) / len(n_classes)
 
     def _means(self) -> tuple[Any, Any]:
-        tree, adds_up = self.tree, self.criterion != "absolute_error"
+        tree = self.tree
+        adds_up = self.criterion != "absolute_error" and not tree.inner.any()  # zeros are padding
         value, spread = self.spread_out(tree.values), self.spread_out(tree.spreads)
         if not adds_up:
             value[self.splits], spread[self.splits] = tree.inner[:, :-1], tree.inner[:, -1]
