@@ -56,12 +56,12 @@ class Members:
 
 def _as_grove(tree: Trees, stint: Stint) -> Grove:
     """A leaf holds its step before shrinking, and a split the mean of the negative gradient."""
-    means = grove_of_means(tree.branches, tree.residual, tree.weight, tree.n_rows)
+    weights = np.ldexp(tree.weight, stint.weight_exponent)
+    means = grove_of_means(tree.branches, tree.residual, weights, tree.n_rows)
     nodes = Nodes(means, "squared_error", None)
     spreads = np.ldexp(np.sqrt(nodes.impurity), nodes.exponent)
     return replace(
         means,
         values=tree.leaf_values[:, None] / (stint.learning_rate or 1.0),
-        weights=np.ldexp(means.weights, stint.weight_exponent),
         inner=np.column_stack([nodes.value, spreads])[nodes.splits],
     )

@@ -67,7 +67,7 @@ def grove_of_means(
 
     Every fall in impurity is then as if the rows were known.
     """
-    weights = np.maximum(weights, np.finfo(float).smallest_normal)  # a bag may be empty
+    weights = np.maximum(weights, np.finfo(float).smallest_subnormal)  # a bag may be empty
     by_leaf = means[:, None], weights, counts, np.zeros(len(means)), np.empty((0, 1))
     return Grove(branches.sizes, branches.depths, branches.pack(), *by_leaf, np.empty((0, 2)))
 

@@ -12,11 +12,13 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import export_text
 
 import gpuboost as gb
+from gpuboost.backends.cuda import driver
 from gpuboost.ensemble.derivatives import MIN_NARROW_ROWS
 from gpuboost.ensemble.scores import draw_held_out
 from gpuboost.model import forest
 
 from ..support import assert_same_bits, assert_same_model, fit, make_table
+from ..targets import NUMPY, on_cuda
 
 X, Y = make_table(200, 3, missing=0)
 LABELS = (Y > 1) * 1
@@ -53,6 +55,26 @@ def test_each_stage_is_the_model_of_that_many_rounds(target, monkeypatch, n_clas
         stages = list(getattr(models[-1], f"staged_{name}")(X))
         for stage, model in zip(stages, models, strict=True):
             assert_same_bits(stage.squeeze(), getattr(model, name)(X))
+
+
+@on_cuda
+def test_stages_and_leaves_of_a_table_on_a_gpu_stay_there(target):
+    cupy, parameters = driver.load_cupy()[0], {"init": LogisticRegression(), "n_iter_no_change": 5}
+    model = fit(cupy.asarray(X), cupy.asarray(LABELS), device="cuda", **parameters)
+    with NUMPY.active():
+        expected = fit(X, LABELS, **parameters)
+        wanted = expected.apply(X), *expected.staged_predict(X), expected.predict(X)
+    table = cupy.asarray(X)
+    found = model.apply(table), *model.staged_predict(table), model.predict(table)
+    for own, other in zip(found, wanted, strict=True):
+        assert_same_bits(own.get(), other)
+
+
+def test_the_member_of_an_empty_bag_is_one_leaf():
+    model = fit(X, Y, np.full(len(Y), 1e-200), subsample=1e-9)
+    tree = model.estimators_[0, 0]
+    assert (tree.tree_.n_node_samples.tolist(), tree.feature_importances_.max()) == ([0], 0)
+    assert np.isnan(model.train_score_).all()
 
 
 def test_stages_include_the_first_estimator():
