@@ -68,7 +68,8 @@ def _rows(groups: Groups, values: Array, weights: Array) -> LeafRows:
 
 def _quantiles(groups: Groups, values: Array, weights: Array, level: float) -> NDArray[np.float64]:
     levels = groups.backend.from_host(np.full(groups.n_groups, level))
-    return np.ravel(_rows(groups, values, weights).quantiles(levels)) + 0.0  # as in ``baseline``
+    found = _rows(groups, values, weights).quantiles(levels)[:, 0]
+    return np.asarray(found + 0.0)  # a sort may put either zero first
 
 
 def _quantile(backend: Backend, values: Array, weights: Array | None, level: float) -> float:
