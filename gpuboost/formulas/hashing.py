@@ -17,7 +17,7 @@ class Purpose(IntEnum):
     ROOT = 3
     MEMBER = 4
     FEATURES = 5
-    VALIDATION = 16
+    VALIDATION = 6
 
 
 def derive(xp: Namespace, key: Ints, value: Ints) -> Ints:

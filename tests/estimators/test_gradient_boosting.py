@@ -117,7 +117,7 @@ def test_members_stay_out_of_the_pickle():
         ((MIN_NARROW_ROWS, 2, 2), {"max_features": 1}),
         ((200, 3, 3), {"subsample": 0.6, "max_leaf_nodes": 5}),
         ((200, 3, 0), {"max_bins": None, "init": DummyRegressor(strategy="median")}),
-        ((200, 3, 0), {"loss": "huber", "n_iter_no_change": 4, "learning_rate": 0.6}),
+        ((200, 3, 0), {"loss": "huber", "n_iter_no_change": 4, "learning_rate": 0.6, "tol": 0.1}),
     ],
     ids=str,
 )
