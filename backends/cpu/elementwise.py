@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
 from gpuboost.backends.cpu.memory import pointer
-from gpuboost.backends.cpu.spans import COPIES, Program, map_span, program, sum_span
+from gpuboost.backends.cpu.spans import COPIES, Program, cell_words, map_span, program, sum_span
 from gpuboost.backends.cpu.team import share
 from gpuboost.backends.layout import Array, Reduction
 from gpuboost.formulas.kinds import Formula
@@ -38,9 +38,10 @@ def sum_by_leaf(
     team, compiled = backend.team, program(formula, _kinds(inputs), width=8)
     # Each share of the rows has sums of its own, which must not outgrow the table.
     n_shares = max(1, min(team.n_threads, leaves.size // (4 * n_leaves)))
-    partial = np.zeros((n_shares, n_leaves + PADDING, COPIES, compiled.n_results), np.int64)
+    shape = n_shares, n_leaves + PADDING, COPIES, cell_words(compiled.n_results)
+    partial = np.zeros(shape, np.int64)
     _sum_by_leaf(team.summon(), compiled, inputs, leaves, partial)
-    return sum(np.add.reduce(partial)[:n_leaves].swapaxes(0, 1))
+    return sum(np.add.reduce(partial)[:n_leaves, :, : compiled.n_results].swapaxes(0, 1))
 
 
 def add_leaves(backend: CpuBackend, raw: Array, leaves: Array, values: Array) -> None:

@@ -21,8 +21,14 @@ from gpuboost.backends.cpu.members import (
 )
 from gpuboost.backends.cpu.memory import atomic_add, atomic_load, atomic_replace, pointer, recast
 from gpuboost.backends.cpu.team import N_THREADS, SCRATCH_WORDS, share
-from gpuboost.backends.cpu.tiles import BUNDLE_CELLS, TILE_BUNDLES, add_rows
-from gpuboost.backends.layout import TREE, Array, Bins, Codes, Growth, Statistics, Work
+from gpuboost.backends.cpu.tiles import (
+    BUNDLE_CELLS,
+    FEW_BUNDLES,
+    PREFETCH_ROWS,
+    TILE_BUNDLES,
+    add_rows,
+)
+from gpuboost.backends.layout import BEGIN, END, TREE, Array, Bins, Codes, Growth, Statistics, Work
 from gpuboost.formulas.fixed_point import PACKED_ROWS
 
 GROUP_BUNDLES = 64  # a cache line of each row
@@ -130,7 +136,13 @@ def _add_span(
     own = pointer(planes, node[TREE] * planes.shape[1] * n_rows), n_rows
     for first in range(span[0], span[1], BLOCK_ROWS):
         n_members = min(BLOCK_ROWS, span[1] - first)
-        members = rows_at(rows, node, n_rows, first, n_members, spare), n_members
+        members = spare, n_members, first - node[TREE] * n_rows
+        if n_bundles > FEW_BUNDLES or node[END] - node[BEGIN] < n_rows:
+            members = rows_at(rows, node, n_rows, first, n_members, spare), n_members, -1
+        if first + n_members + PREFETCH_ROWS > len(rows) and members[2] < 0:
+            for at in range(n_members):
+                spare[at] = members[0][at]
+            members = spare, n_members, -1
         for low in range(0, n_bundles, TILE_BUNDLES):
             codes = pointer(by_row, first_bundle + low), width
             count = min(TILE_BUNDLES, n_bundles - low)

@@ -84,10 +84,8 @@ def _open_children(nodes: Array, number: int, left: int, n_right: int, half: int
 
 @routine
 def _rule_of(node: Pointer, by_feature: Array) -> tuple[Pointer, int, int]:
-    """A split's column, cut and side for missing values. With no split, every row goes left."""
+    """A split's column, cut and side for missing values."""
     column = pointer(by_feature, node[layout.FEATURE] * by_feature.shape[1])
-    if node[GAIN] == NO_GAIN:
-        return column, 2**31, 1
     return column, node[layout.CUT], node[layout.MISSING_LEFT]
 
 
@@ -177,6 +175,10 @@ def _label_rows(
     for first in range(begin, begin + size, BLOCK_ROWS):
         n_members = min(BLOCK_ROWS, begin + size - first)
         members = rows_at(rows, node, n_rows, first, n_members, spare)
+        if node[GAIN] == NO_GAIN:
+            for at in range(n_members):
+                labels[members[at]] = 2 * number
+            continue
         for at in range(n_members):
             row = np.int64(members[at])
             labels[row] = 2 * number + code_side(column[row], cut, missing_left)

@@ -105,16 +105,22 @@ def map_span(
     return types.none(program, inputs, outputs, types.int64, _SPAN, reduced), generate
 
 
+def cell_words(n_results: int) -> int:
+    """Three results add faster as a vector of four."""
+    return 4 if n_results == 3 else n_results
+
+
 @intrinsic
 def sum_span(
     typing: Any, program: Any, inputs: Any, leaves: Any, tree: Any, span: Any, sums: Any
 ) -> Any:
-    """Add each row's results to its leaf's in ``sums``, a pointer to [leaves, COPIES, results]."""
+    """Add each row's results to its leaf's in ``sums``, a pointer to [leaves, COPIES, words]."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         labels = _Operand(context, builder, leaves, values[2], values[3])
 
         def consume(emitter: Emitter, row: Any, results: list[Any]) -> None:
+            results += results[-1:] * (cell_words(len(results)) - len(results))
             cell = ir.VectorType(INT64, len(results))
             for lane, addends in enumerate(zip(*map(emitter.lanes, results), strict=True)):
                 leaf = labels.load(Emitter(builder, 1), builder.add(row, INT64(lane)))

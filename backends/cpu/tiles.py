@@ -14,6 +14,8 @@ from gpuboost.backends.layout import MAX_CODES
 BUNDLE_CELLS = MAX_CODES + 8
 TILE_BUNDLES = 32
 PREFETCH_ROWS = 24
+# With this few bundles, finding a row costs as much as adding it, so consecutive rows get a loop.
+FEW_BUNDLES = 12
 
 
 @intrinsic
@@ -22,35 +24,37 @@ def add_rows(
 ) -> Any:
     """``cells[bundle, byte] += statistics`` for each of the rows and a tile's bundles.
 
-    ``codes`` is a pointer to the tile in row 0 and the width of a row, ``rows`` a pointer and a
-    size, and ``planes`` a pointer and a plane's size. ``words`` is the plane of each word of a
-    cell, and they add as one vector.
+    ``codes`` is a pointer to the tile in row 0 and the width of a row, and ``planes`` a pointer and
+    a plane's size. ``words`` is the plane of each word of a cell, and they add as one vector.
+    ``rows`` is a pointer, which is read PREFETCH_ROWS past its size; that size; and the first row
+    if they are consecutive and the bundles are few, or else -1.
     There is an unrolled loop for each number of bundles, which loads four bytes at a time.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         cell = INT64 if len(words) == 1 else ir.VectorType(INT64, len(words))
         table = builder.bitcast(arguments[0], cell.as_pointer())
-        (tile, width), (members, size), (plane, n_rows), numbers = (
+        (tile, width), (members, size, first_row), (plane, n_rows), numbers = (
             cgutils.unpack_tuple(builder, given) for given in arguments[2:]
         )
         sources = [builder.gep(plane, [builder.mul(number, n_rows)]) for number in numbers]
-        last = builder.sub(size, INT64(1))
 
-        def addresses(at: Any) -> list[Any]:
-            row = builder.zext(builder.load(builder.gep(members, [at])), INT64)
+        def member(at: Any) -> Any:
+            return builder.zext(builder.load(builder.gep(members, [at])), INT64)
+
+        def addresses(row: Any) -> list[Any]:
             quads = builder.bitcast(
                 builder.gep(tile, [builder.mul(row, width)]), INT32.as_pointer()
             )
             return [quads, *(builder.gep(source, [row]) for source in sources)]
 
-        def add_row(at: Any, count: int) -> None:
-            ahead = builder.add(at, INT64(PREFETCH_ROWS))
-            for address in addresses(
-                builder.select(builder.icmp_signed("<", ahead, last), ahead, last)
-            ):
-                emit_prefetch(builder, address)
-            quads, *statistics = addresses(at)
+        def add_row(at: Any, count: int, consecutive: bool) -> None:
+            if not consecutive:
+                for address in addresses(member(builder.add(at, INT64(PREFETCH_ROWS)))):
+                    emit_prefetch(builder, address)
+            quads, *statistics = addresses(
+                builder.add(first_row, at) if consecutive else member(at)
+            )
             parts = [builder.load(address) for address in statistics]
             value = parts[0] if len(parts) == 1 else cell(ir.Undefined)
             for lane, part in enumerate(parts if len(parts) > 1 else []):
@@ -66,13 +70,16 @@ def add_rows(
                     builder.store(builder.add(builder.load(target), value), target)
 
         done = builder.append_basic_block()
-        switch = builder.switch(arguments[1], done)
-        for count in range(1, TILE_BUNDLES + 1):
+        is_run = builder.icmp_signed(">=", first_row, INT64(0))
+        switch = builder.switch(
+            builder.select(is_run, builder.neg(arguments[1]), arguments[1]), done
+        )
+        for count in (*range(-FEW_BUNDLES, 0), *range(1, TILE_BUNDLES + 1)):
             case = builder.append_basic_block()
             switch.add_case(INT64(count), case)
             builder.position_at_end(case)
             with cgutils.for_range(builder, size) as loop:
-                add_row(loop.index, count)
+                add_row(loop.index, abs(count), consecutive=count < 0)
             builder.branch(done)
         builder.position_at_end(done)
 

@@ -130,7 +130,7 @@ def check_weights(backend: Backend, sample_weight: Any, n_rows: int) -> tuple[Ar
 def normalise_weights(backend: Backend, weights: Array, name: str) -> tuple[Array | None, int]:
     lightest, heaviest = float(backend.xp.min(weights)), float(backend.xp.max(weights))
     if lightest < 0:
-        raise ValueError(f"{name} must not be negative; got {lightest}.")
+        raise ValueError(f"Negative values in data passed to `{name}`, down to {lightest}.")
     if heaviest == 0:
         raise ValueError(f"{name} is zero for every row; at least one must be non-zero.")
     exponent = math.frexp(heaviest)[1] - 1
@@ -145,9 +145,13 @@ def encode_labels(backend: Backend, y: Array, at_least: int = 2) -> tuple[NDArra
         labels = backend.receive(y)
         if y.dtype.kind == "f":
             finite_floats(backend, labels, "y")
-        ordered = xp.sort(labels, stable=False)
-        distinct = xp.concat([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
-        classes, numbers = backend.to_host(distinct), xp.searchsorted(distinct, labels)
+        distinct = xp.stack([xp.min(labels), xp.max(labels)])
+        numbers = labels != distinct[0]
+        if not xp.any(numbers) or xp.any(numbers & (labels != distinct[1])):  # not two classes
+            ordered = xp.sort(labels, stable=False)
+            distinct = xp.concat([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+            numbers = xp.searchsorted(distinct, labels)
+        classes = backend.to_host(distinct)
     else:
         classes, inverse = _sort_labels(y if gpu_of(y) is None else y.get())
         numbers = backend.from_host(inverse)

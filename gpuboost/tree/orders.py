@@ -81,18 +81,25 @@ class BestFirst:
         self.replay = backend.compiled(_replay)
 
     def next_parents(self, nodes: Array, n_nodes: int) -> Array | None:
-        self.host = self.backend.to_host(nodes[:n_nodes, :])
-        self.picked, parents = self.replay(self.host, *self.limits, self.bars)
-        return self.backend.from_host(parents) if len(parents) else None
+        host = self.backend.to_host(nodes[:n_nodes, :])
+        self.picked, parents = np.zeros(n_nodes, np.bool_), np.empty(n_nodes, np.int64)
+        if n_parents := self.replay(host, self.limits, self.bars, self.picked, parents):
+            return self.backend.from_host(parents[:n_parents])
+        # Rows need not be sent down the splits that lost.
+        self.host = host.copy()
+        self.host[~self.picked, GAIN] = NO_GAIN
+        self.backend.assign(nodes[:n_nodes, :], self.host)
+        return None
 
     def finish(self, nodes: Array) -> Grown:
-        return Grown(self.host.copy(), len(self.bars), self.picked)
+        return Grown(self.host, len(self.bars), self.picked)
 
 
-def _replay(nodes: Array, max_depth: int, max_splits: int, bars: Array) -> tuple[Array, Array]:
-    """Which nodes best-first order picks, and those of them to expand now."""
-    picked, waiting = np.zeros(len(nodes), np.bool_), np.empty(len(nodes), np.int64)
-    n_picks = n_waiting = 0
+def _replay(
+    nodes: Array, limits: tuple[int, int], bars: Array, picked: Array, waiting: Array
+) -> int:
+    """Mark the nodes that best-first order picks. Lists those to expand now, and counts them."""
+    (max_depth, max_splits), n_picks, n_waiting = limits, 0, 0
     for tree in range(len(bars)):
         queue = [(-nodes[tree, GAIN], nodes[tree, KEY], tree)]
         stop, first_waiting, best, least = n_picks + max_splits, n_waiting, 0, 2**63 - 1
@@ -109,4 +116,4 @@ def _replay(nodes: Array, max_depth: int, max_splits: int, bars: Array) -> tuple
                     waiting[n_waiting], n_waiting = node, n_waiting + 1
         if n_waiting == first_waiting:
             bars[tree] = least - BAR_MARGIN
-    return picked, waiting[:n_waiting]
+    return n_waiting
