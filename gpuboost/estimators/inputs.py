@@ -130,7 +130,7 @@ def check_weights(backend: Backend, sample_weight: Any, n_rows: int) -> tuple[Ar
 def normalise_weights(backend: Backend, weights: Array, name: str) -> tuple[Array | None, int]:
     lightest, heaviest = float(backend.xp.min(weights)), float(backend.xp.max(weights))
     if lightest < 0:
-        raise ValueError(f"Negative values in data passed to `{name}`, down to {lightest}.")
+        raise ValueError(f"{name} must not be negative; got {lightest}.")
     if heaviest == 0:
         raise ValueError(f"{name} is zero for every row; at least one must be non-zero.")
     exponent = math.frexp(heaviest)[1] - 1

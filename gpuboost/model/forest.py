@@ -54,7 +54,8 @@ class Trees(NamedTuple):
         begin, end = (int(self.sizes[:at].sum()) for at in (first, stop))
         leaves = slice((begin + first) // 2, (end + stop) // 2)
         spans = [slice(first, stop)] * 2 + [slice(begin, end)] * 6 + [leaves] * 3
-        return Trees._make(array[span] for array, span in zip(self, spans, strict=True))
+        arrays: Sequence[Any] = self
+        return Trees._make(array[span] for array, span in zip(arrays, spans, strict=True))
 
 
 def grove_of_means(

@@ -100,7 +100,7 @@ def test_a_bin_of_extreme_narrow_values_does_not_overflow(backend, sign, n_featu
 @against_numpy
 @pytest.mark.parametrize(("n_rows", "n_features"), [(2, 1), (33, 5), (257, 2), (2049, 3)])
 def test_ragged_sizes_of_forests(backend, n_rows, n_features):
-    """Their roots are bags, their codes int32 and their leaves vectors."""
+    """Their roots are bags, their codes int32 if there are many, and their leaves vectors."""
     X, y = make_table(n_rows, n_features, 3, dtype="float32" if n_features % 2 else "float64")
     calls = {}
 
@@ -114,7 +114,7 @@ def test_ragged_sizes_of_forests(backend, n_rows, n_features):
     assert calls.keys() >= CART_OPERATIONS
     assert calls["traverse"].routes.width == len(set(y))
     if n_rows > 2:
-        assert calls["partition"].by_feature.dtype == np.int32
+        assert calls["partition"].by_feature.dtype == (np.int32 if n_rows > 300 else np.uint8)
         assert calls["partition"].growth.nodes[0, layout.END] < n_rows
 
 

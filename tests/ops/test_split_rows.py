@@ -126,7 +126,7 @@ def check_threshold(call, node, rows, is_used):
     """It sends the rows as the cut does, from halfway between the sides. Returns who goes left."""
     ranks, (feature, cut, missing_left) = call.ranks, node[layout.FEATURE : layout.THRESHOLD]
     codes, threshold = ranks.by_feature[feature, rows], node.view(np.float64)[layout.THRESHOLD]
-    lowest, highest = (each[ranks.offsets[feature] + codes.astype(int)] for each in ranks[2:])
+    lowest, highest = (each[ranks.offsets[feature] + codes.astype(int)] for each in ranks[2:4])
     is_missing = codes == MISSING_CODE
     below, above = ~is_missing & (codes <= cut), codes > cut
     assert (highest[below] <= threshold).all()
