@@ -22,6 +22,7 @@ class Job(NamedTuple):
     core_seconds: float  # with the CPU kernels, on one core
     array_seconds: float  # with the array code on NumPy
     n_bytes: int = 0  # of memory on a GPU
+    route: str | None = None  # a fit's: "histogram" or "sorted", each with kernels to compile
 
 
 class Choice(NamedTuple):
@@ -57,5 +58,5 @@ def open_backend(choice: Choice, job: Job, count_threads: Callable[[], int]) -> 
     # Even counting the cores shows in a small job.
     n_threads = count_threads() if job.core_seconds >= MIN_THREADED_CORE_SECONDS else 1
     if choice.gpu is None:
-        return CpuBackend(n_threads, job.array_seconds)
+        return CpuBackend(n_threads, job.array_seconds, job.route)
     return CudaBackend(choice.gpu, n_threads)

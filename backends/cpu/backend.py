@@ -29,27 +29,27 @@ MAX_WORKERS = 8
 
 class CpuBackend(HostBackend):
     array_seconds_spent: ClassVar[float] = 0.0
-    kernels_loaded: ClassVar[bool] = False
+    routes_loaded: ClassVar[set[str | None]] = set()
     team: "Team"
 
-    def __init__(self, n_threads: int, array_seconds: float) -> None:
+    def __init__(self, n_threads: int, array_seconds: float, route: str | None = None) -> None:
         self.n_threads = n_threads
         self._spare = np.empty(0, np.uint8)
         self.presorted: dict[int, Any] | None = {}  # see split_rows.py; too large for each worker
         wanted = kernel_setting.get()
         if wanted == "auto":
             CpuBackend.array_seconds_spent += array_seconds
-            wanted = self.kernels_loaded or self._worth_loading()
+            wanted = route in self.routes_loaded or self._worth_loading(route)
         if wanted:
-            self.kernels, CpuBackend.kernels_loaded = importlib.import_module(KERNELS), True
+            self.kernels = importlib.import_module(KERNELS)
+            self.routes_loaded.update((route, None))
 
-    def _worth_loading(self) -> bool:
+    def _worth_loading(self, route: str | None) -> bool:
         if self.array_seconds_spent < LOADING_SECONDS:
             return False
-        return (
-            self.array_seconds_spent > PATIENT_SECONDS
-            or importlib.import_module(KERNELS).are_cached()
-        )
+        return self.array_seconds_spent > PATIENT_SECONDS or importlib.import_module(
+            KERNELS
+        ).are_cached(route)
 
     def __enter__(self) -> Self:
         super().__enter__()

@@ -27,6 +27,7 @@ __all__ = [
 ]
 
 
-def are_cached() -> bool:
-    """Whether a fit has compiled the kernels before, so that little or nothing is left to do."""
-    return is_cached(_histogram) or is_cached(_split_rows)
+def are_cached(route: str | None) -> bool:
+    """Whether a fit by this route, or by any, has compiled its kernels before."""
+    slowest = {"histogram": _histogram, "sorted": _split_rows}
+    return any(is_cached(kernel) for name, kernel in slowest.items() if route in (name, None))

@@ -20,6 +20,7 @@ def fitting_job(n_rows: int, n_features: int, n_trees: int, depth: int) -> Job:
     return Job(
         core_seconds=n_trees * (visits * 0.15e-9 + bins * 2e-9),
         array_seconds=n_trees * (visits * 5e-9 + bins * 40e-9 + depth * 0.7e-3),
+        route="histogram",
     )
 
 
@@ -41,6 +42,7 @@ def sorting_backend(estimator: Any, X: Array, n_trees: int, shape: TreeShape) ->
         core_seconds=entries * 6e-9,
         array_seconds=entries * 100e-9 + depth * 1.5e-3 * n_trees**0.5,
         n_bytes=X.nbytes + 20 * X.size + 400 * n_rows,
+        route="sorted",
     )
     choice = choose_device(estimator.device, job, gpu_of(X))
     return open_backend(choice, job, partial(resolve_threads, estimator.n_jobs))

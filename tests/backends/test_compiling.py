@@ -57,6 +57,18 @@ def test_a_middling_job_takes_the_kernels_only_if_they_are_compiled(tmp_path):
     assert call_in_new_process(choose_for_a_middling_job) == "True\n"
 
 
+def choose_for_each_route():
+    fit_with_kernels()
+    for route in ("histogram", "sorted"):
+        print(CpuBackend(1, PATIENT_SECONDS / 4, route).kernels is not None)
+
+
+def test_one_routes_kernels_do_not_make_a_small_job_wait_for_the_others(tmp_path):
+    assert (
+        call_in_new_process(choose_for_each_route, NUMBA_CACHE_DIR=str(tmp_path)) == "True\nFalse\n"
+    )
+
+
 def fit_with_kernels():
     with gb.config_context(kernels=True):
         fit(*make_table(30, 2))
