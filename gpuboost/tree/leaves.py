@@ -53,7 +53,8 @@ class LeafRows:
             if criterion == "absolute_error":
                 values.append(weighted_medians(backend, self.groups, column, self.steps))
             else:
-                values.append(self._means(column))
+                # Uncentred, a rate cannot round to 0, which would make its deviance infinite.
+                values.append(self._means(column, centred=criterion != "poisson"))
             if xp.any(column != (predicted := values[-1][owner])):
                 impurity += self._means(backend.evaluate(ROW_LOSSES[criterion], column, predicted))
         spreads = backend.to_host(impurity) / len(values)
@@ -67,17 +68,16 @@ class LeafRows:
             [weighted_quantiles(*given, column, self.steps, levels) for column in self.columns]
         )
 
-    def _means(self, values: Array) -> Array:
-        """Exact where a group's values are equal."""
-        evaluate, owner, extremes = (
-            self.backend.evaluate,
-            self.groups.owner,
-            self.groups.range(values),
-        )
-        centre = evaluate(criteria.centre_of, *extremes, self.backend.xp.asarray(1))
-        scale = evaluate(criteria.value_scale_of, evaluate(criteria.reach_of, *extremes, centre))
+    def _means(self, values: Array, centred: bool = True) -> Array:
+        """Never outside a group's values, though very uneven weights could round it there."""
+        xp, evaluate, owner = self.backend.xp, self.backend.evaluate, self.groups.owner
+        least, greatest = self.groups.range(values)
+        centre = evaluate(criteria.centre_of, least, greatest, xp.asarray(+centred))
+        reach = evaluate(criteria.reach_of, least, greatest, centre)
+        scale = evaluate(criteria.value_scale_of, reach)
         amounts = evaluate(criteria.value_steps, values, centre[owner], scale[owner], self.steps)
-        return centre + self._floats(self.groups.sum(amounts)) / self.totals / scale
+        means = centre + self._floats(self.groups.sum(amounts)) / self.totals / scale
+        return xp.where(means < least, least, xp.where(means > greatest, greatest, means))
 
     def _floats(self, integers: Array) -> Array:
         return self.backend.xp.astype(integers, self.backend.xp.float64)

@@ -324,3 +324,12 @@ def test_the_manuals_examples():
     results = doctest.testfile(str(ROOT / "docs" / "trees.md"), module_relative=False)
     assert results.attempted > 0
     assert results.failed == 0
+
+
+@pytest.mark.parametrize("criterion", ["squared_error", "poisson"])
+@pytest.mark.parametrize("heavy", [0.0, 1e-9, 0.1])
+def test_a_nearly_weightless_row_leaves_the_mean_in_range(criterion, heavy):
+    for light, weight in np.random.default_rng(0).uniform(0.1, 1, (20, 2)) * [1e12, 1]:
+        tree = tree_for(criterion).fit([[0]] * 3, [heavy, heavy, light], [1, weight, 1e-40]).tree_
+        assert heavy <= tree.value.item() <= heavy + 1e-15 * light
+        assert 0 <= tree.impurity.item() <= 1e-15 * light**2
