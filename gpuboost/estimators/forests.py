@@ -147,7 +147,7 @@ class _Forest(members.MemberList, CartEstimator):
             warnings.warn(message, DataConversionWarning, stacklevel=4)
         class_weight = getattr(self, "class_weight", None)
         rebalances = self.bootstrap and class_weight == "balanced_subsample"
-        with self._backend_for(X, self.n_estimators - len(kept)) as backend:
+        with self._backend_for(X, int(self.n_estimators) - len(kept)) as backend:
             data = self._prepare(
                 backend, X, columns, sample_weight, None if rebalances else class_weight
             )

@@ -314,3 +314,8 @@ def test_at_most_half_of_sklearns_bytes(kind):
         tracemalloc.stop()
     assert half / 4 < held <= half
     assert pickled <= half
+
+
+def test_the_number_of_trees_may_be_a_narrow_integer():
+    X, y = table_for(gb.RandomForestRegressor, 300)
+    assert len(gb.RandomForestRegressor(np.uint8(3)).fit(X, y)) == 3
