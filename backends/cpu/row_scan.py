@@ -141,7 +141,6 @@ def _sum_channels(
     is_labelled: int,
 ) -> int:
     """Make the candidates of a block, going on from the bin RUNNING. Returns their number."""
-    keep_loops_plain()
     running, lefts, lines = (
         longs(desk, on.RUNNING),
         longs(desk, on.LEFTS),
@@ -149,9 +148,8 @@ def _sum_channels(
     )
     n_channels, weight, size = desk[on.N_PRESENT], running[0], 0
     for channel in range(n_channels):
-        for at in range(0, last - first + 1, 8):
-            for lane in range(8):
-                lefts[channel * LINE + at + lane] = 0
+        for at in range(last - first + 1):
+            lefts[channel * LINE + at] = 0
     for at in range(first, last):
         record = pointer(records, stride * (keys[at] & PLACE_MASK))
         weight += record[0]
@@ -164,8 +162,7 @@ def _sum_channels(
     running[0] = weight
     for channel in range(n_channels):
         amount, left = running[1 + channel], pointer(lefts, channel * LINE)
-        for at in range(0, size + 1, 4):
-            for lane in range(4):
-                left[at + lane] = amount = amount + left[at + lane]
+        for at in range(size + 1):
+            left[at] = amount = amount + left[at]
         running[1 + channel] = amount
     return size

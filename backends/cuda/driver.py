@@ -1,6 +1,8 @@
 """Loads CuPy and finds a usable GPU, or says what is wrong and how to cure it."""
 
 import importlib
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -15,12 +17,20 @@ class GpuUnavailableError(RuntimeError):
 def load_cupy() -> tuple[Any, Any]:
     """CuPy, and its array-API namespace."""
     try:
-        return importlib.import_module("cupy"), importlib.import_module("array_api_compat.cupy")
+        return _import_whole("cupy"), _import_whole("array_api_compat.cupy")
     except ImportError as error:
         raise GpuUnavailableError(
             f"CuPy cannot be imported ({error}). Install gpuboost's cuda12 or cuda13 extra, "
             f"whichever matches the CUDA version that nvidia-smi shows, {_OR_CPU}"
         ) from error
+
+
+def _import_whole(name: str) -> Any:
+    """In a thread that Ctrl-C cannot reach, since CuPy does not survive half an import."""
+    if name in sys.modules:
+        return importlib.import_module(name)
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(importlib.import_module, name).result()
 
 
 def usable_gpu(number: int | None) -> int:
