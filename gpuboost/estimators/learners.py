@@ -1,7 +1,7 @@
 """Fits AdaBoost's members and reads their answers: our trees by leaf, and others by row."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,8 @@ from sklearn import config_context
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.ensemble.adaboost import Answers
-from gpuboost.ensemble.sampling import resampler
-from gpuboost.estimators import meta
+from gpuboost.ensemble.sampling import count_weighted, resampler
+from gpuboost.estimators import meta, parameters
 from gpuboost.estimators.cart import Prepared
 from gpuboost.estimators.trees import Tree
 from gpuboost.model.grove import Grove
@@ -64,6 +64,12 @@ class TreeLearner:
         self.backend, self.template, self.data = backend, template, data
         self.reader, self.resamples = reader, resamples
         settings = template._settings(*data.X.shape)
+        if resamples and settings.min_samples_leaf > 1 and not getattr(template, "class_weight", 0):
+            # A row drawn twice counts twice, so a leaf's size is its weight.
+            n_draws = count_weighted(backend, data.X.shape[0], data.weights)
+            least = parameters.resolve_rows(template.min_samples_leaf, n_draws, 1) - 0.5
+            share = max(settings.min_weight_fraction_leaf, least / n_draws)
+            settings = replace(settings, min_samples_leaf=1, min_weight_fraction_leaf=share)
         self.grower = CartGrower(backend, data.ranks, data.outputs, settings, 1)
 
     def __call__(self, seed: int, shares: Array) -> tuple[Tree, Answers]:

@@ -204,6 +204,23 @@ def test_resampling_draws_rows_by_their_weights():
     assert np.isin(drawn[:, 2], X[is_wrong, 2]).mean() == pytest.approx(0.5, abs=0.03)
 
 
+class Copied(gb.DecisionTreeRegressor):
+    """A subclass is fitted to a copy of the drawn rows."""
+
+
+@pytest.mark.parametrize("least", [20, 0.1])
+def test_a_row_drawn_twice_counts_twice_in_a_leaf(least):
+    X, y = make_table(300, 3, missing=0)
+    weights = np.arange(300) % 5
+    counted, copied = (
+        gb.AdaBoostRegressor(kind(min_samples_leaf=least), n_estimators=4, random_state=0)
+        for kind in (gb.DecisionTreeRegressor, Copied)
+    )
+    for own, other in zip(counted.fit(X, y, weights), copied.fit(X, y, weights), strict=True):
+        assert_array_equal(own.tree_.weighted_n_node_samples, other.tree_.n_node_samples)
+    assert_allclose(counted.predict(X), copied.predict(X), atol=1e-9)
+
+
 @pytest.mark.parametrize("algorithm", ["discrete", "real"])
 def test_a_learner_that_takes_no_weights_gets_resampled_rows(algorithm):
     X, y = make_table(200, 3, 2, missing=0)
