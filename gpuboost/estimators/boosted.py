@@ -141,10 +141,10 @@ class GradientBoosting(Estimator):
         return resumed
 
     def _backend_for(self, X: Array, n_outputs: int) -> Backend:
+        shape = parameters.resolve_shape(self, X.shape[1])
         if self.max_bins is None:
-            shape = parameters.resolve_shape(self, X.shape[1])
             return sorting_backend(self, X, int(self.n_estimators) * n_outputs, shape)
-        depth = min(self.max_depth or 16, int(self.max_leaf_nodes or 2**16).bit_length() + 2)
+        depth = min(shape.max_depth or 16, (shape.max_leaves or 2**16).bit_length() + 2)
         return fitting_backend(self, X, self.n_estimators, n_outputs, depth)
 
     def _prepare(

@@ -221,6 +221,12 @@ def test_verbose_prints_the_scores(capsys, verbose, rounds):
     assert_allclose(np.array(lines, float), expected[np.array(rounds) - 1], atol=1e-4)
 
 
+def test_parameters_may_be_narrow_numpy_integers():
+    parameters = {"max_depth": 7, "n_estimators": 3, "max_leaf_nodes": 127, "n_iter_no_change": 127}
+    narrow = {name: np.int8(value) for name, value in parameters.items()}
+    assert_same_model(fit(X, Y, **narrow), fit(X, Y, **parameters))
+
+
 def test_criterion_only_warns():
     with pytest.warns(FutureWarning, match="criterion") as caught:
         assert_same_model(fit(X, Y, criterion="friedman_mse"), fit(X, Y))
