@@ -140,7 +140,7 @@ class Booster:
         if is_sampled and not before:
             before = self._scorer.mean_losses(self.raw, self.bag)[1]
         # Gains are kept relative to the first round's gradients, whose square may overflow.
-        if not self._gain_unit or self._gain_unit == 2.0**1023:  # the latter if they were all 0
+        if not self._gain_unit or self._gain_unit >= 2.0**1022:  # the latter if they were all 0
             self._lay_out()
             self._gain_unit = float(self.trees.scales[GRADIENT].min())
         for trees in self.trees.batches:

@@ -77,6 +77,14 @@ def test_the_member_of_an_empty_bag_is_one_leaf():
     assert np.isnan(model.train_score_).all()
 
 
+@pytest.mark.parametrize("max_bins", [255, None])
+def test_rounds_with_no_gradient_leave_the_importances_alone(max_bins):
+    model = fit(X, Y * 0, max_bins=max_bins, warm_start=True, n_estimators=1)
+    model.set_params(n_estimators=2).fit(X, Y)
+    expected = fit(X, Y, max_bins=max_bins, init="zero", n_estimators=1)
+    assert_allclose(model.feature_importances_, expected.feature_importances_)
+
+
 def test_stages_include_the_first_estimator():
     model = fit(X, LABELS, init=LogisticRegression())
     assert_same_bits(list(model.staged_predict_proba(X))[-1], model.predict_proba(X))
