@@ -77,6 +77,14 @@ def test_the_member_of_an_empty_bag_is_one_leaf():
     assert np.isnan(model.train_score_).all()
 
 
+@pytest.mark.parametrize("max_bins", [255, None])
+def test_rounds_with_no_gradient_leave_the_importances_alone(max_bins):
+    model = fit(X, Y * 0, max_bins=max_bins, warm_start=True, n_estimators=1)
+    model.set_params(n_estimators=2).fit(X, Y)
+    expected = fit(X, Y, max_bins=max_bins, init="zero", n_estimators=1)
+    assert_allclose(model.feature_importances_, expected.feature_importances_)
+
+
 def test_stages_include_the_first_estimator():
     model = fit(X, LABELS, init=LogisticRegression())
     assert_same_bits(list(model.staged_predict_proba(X))[-1], model.predict_proba(X))
@@ -219,6 +227,12 @@ def test_verbose_prints_the_scores(capsys, verbose, rounds):
     lines = [line.split()[:3] for line in capsys.readouterr().out.splitlines()[1:]]
     expected = np.column_stack([range(1, 22), model.train_score_, model.oob_improvement_])
     assert_allclose(np.array(lines, float), expected[np.array(rounds) - 1], atol=1e-4)
+
+
+def test_parameters_may_be_narrow_numpy_integers():
+    parameters = {"max_depth": 7, "n_estimators": 3, "max_leaf_nodes": 127, "n_iter_no_change": 127}
+    narrow = {name: np.int8(value) for name, value in parameters.items()}
+    assert_same_model(fit(X, Y, **narrow), fit(X, Y, **parameters))
 
 
 def test_criterion_only_warns():
