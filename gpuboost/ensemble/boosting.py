@@ -13,7 +13,14 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import ROW_NUMBER, Array, Ranks
 from gpuboost.data.table import Table
-from gpuboost.ensemble.derivatives import GRADIENT, LEAF_HESSIAN, SPLIT_HESSIAN, Derivatives
+from gpuboost.ensemble.derivatives import (
+    GRADIENT,
+    LEAF_HESSIAN,
+    OWN_GRADIENT,
+    SPLIT_HESSIAN,
+    Derivatives,
+    quotient,
+)
 from gpuboost.ensemble.line_search import best_step, slope_function
 from gpuboost.ensemble.losses import Loss
 from gpuboost.ensemble.robust_losses import Huber, RobustLoss
@@ -142,7 +149,7 @@ class Booster:
         # Gains are kept relative to the first round's gradients, whose square may overflow.
         if not self._gain_unit or self._gain_unit >= 2.0**1022:  # the latter if they were all 0
             self._lay_out()
-            self._gain_unit = float(self.trees.scales[GRADIENT].min())
+            self._gain_unit = float(self.derivatives.scales.unit[OWN_GRADIENT].min())
         for trees in self.trees.batches:
             self._add_batch(trees)
 
@@ -177,7 +184,9 @@ class Booster:
             steps = self._robust_steps(self.loss, grown, leaves, sums[:, 1] > 0)
         else:
             hessian = sums[:, 1] / by_label[LEAF_HESSIAN] + self.settings.trees.l2
-            steps = np.where(sums[:, 1] > 0, sums[:, 0] / hessian / -by_label[GRADIENT], 0.0)
+            steps = np.where(
+                sums[:, 1] > 0, -quotient(sums[:, 0], by_label[GRADIENT], hessian), 0.0
+            )
             steps = np.minimum(np.maximum(steps, -self.loss.max_step), self.loss.max_step)
         if self.settings.update == "line_search":
             totals = self.derivatives.totals(sums, by_label)
@@ -234,7 +243,8 @@ class Booster:
         by_label = np.take(sum_scales, grown.tree_of_label, axis=1)
         totals = self.derivatives.totals(np.concat(sums), by_label)
         leaves = np.concat(values), totals.n_rows, totals.weight, -totals.gradient
-        gain_units = np.square(self._gain_unit / scales[GRADIENT]) * scales[SPLIT_HESSIAN]
+        ratio = self._gain_unit / scales[GRADIENT]
+        gain_units = ratio * scales[SPLIT_HESSIAN] * ratio
         self._finished.append(grown.to_trees(self.backend, leaves, gain_units))
         self._pending = []
 

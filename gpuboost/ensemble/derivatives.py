@@ -42,6 +42,12 @@ class LeafTotals(NamedTuple):
     n_rows: NDArray[np.int32]
 
 
+def quotient(steps: Array, scale: Array, divisor: Array) -> Array:
+    """``steps / scale / divisor``, either of whose halves could overflow alone."""
+    fraction, exponent = np.frexp(divisor)
+    return np.ldexp(steps / fraction, 1 - exponent - np.frexp(scale)[1])
+
+
 class Derivatives:
     """Holds one round's gradients at a time, in memory that every round reuses."""
 
@@ -130,7 +136,7 @@ class Derivatives:
         count = sums[:, 2] if self._sums_counts else hessian
         if self.leaf_hessian is not unit_hessian:
             weight = sums[:, 3] / self._weight_scale if self._sums_weights else count * 1.0
-        gradient = np.where(count > 0, sums[:, 0] / weight / scales[GRADIENT], 0.0)
+        gradient = np.where(count > 0, quotient(sums[:, 0], scales[GRADIENT], weight), 0.0)
         return LeafTotals(gradient, hessian, weight, count.astype(np.int32))
 
 

@@ -1,6 +1,7 @@
 """Rows and columns drawn for members, the same on every device."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,12 @@ from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import ROW_NUMBER, Array
 from gpuboost.formulas.elementary import log
 from gpuboost.formulas.hashing import KEY_RANGE, Purpose, derive, uniform_below
+from gpuboost.formulas.kinds import Floats, Ints, Namespace
 from gpuboost.ops.elementwise import map_rows
 from gpuboost.ops.groups import running_sum
+
+# A fraction of a large total weight can mean far more draws than rows.
+DRAWS_AT_ONCE = 2**22
 
 
 def member_seeds(seed: int, first: int, stop: int) -> Array:
@@ -37,15 +42,20 @@ class Sampler(ABC):
     n_rows: int
 
     @abstractmethod
-    def rows(self, seed: int, any_order: bool = False) -> Array:
-        """int64[n_draws]. With ``any_order``, the same rows may come in a cheaper order."""
+    def rows(self, seed: int) -> Array:
+        """int64[n_draws]"""
 
     def counts(self, seed: int) -> Array:
         """float64[n_rows]: how often each row is among ``rows``."""
-        xp, rows = self.backend.xp, self.rows(seed, any_order=True)
+        xp = self.backend.xp
         counts = xp.zeros(self.n_rows, dtype=xp.int64)
-        self.backend.scatter_add(counts, rows, xp.ones_like(rows))
+        for rows in self._parts(seed):
+            self.backend.scatter_add(counts, rows, xp.ones_like(rows))
         return xp.astype(counts, xp.float64)
+
+    def _parts(self, seed: int) -> Iterator[Array]:
+        """The same rows in any order, a few at a time."""
+        yield self.rows(seed)
 
 
 class Bootstrap(Sampler):
@@ -59,15 +69,26 @@ class Bootstrap(Sampler):
             self._ends = running_sum(backend, backend.xp.astype(steps, backend.xp.int64))[1:]
             self._total = float(int(self._ends[-1]))
 
-    def rows(self, seed: int, any_order: bool = False) -> Array:
+    def rows(self, seed: int) -> Array:
+        return self._draw(seed, 0, self.n_draws, any_order=False)
+
+    def _parts(self, seed: int) -> Iterator[Array]:
+        for first in range(0, self.n_draws, DRAWS_AT_ONCE):
+            yield self._draw(seed, first, min(DRAWS_AT_ONCE, self.n_draws - first), any_order=True)
+
+    def _draw(self, seed: int, first: int, size: int, any_order: bool) -> Array:
         xp, key = self.backend.xp, int(HOST.evaluate(derive, seed, Purpose.BAG))
-        drawn = self.backend.empty((1, self.n_draws), xp.int64)
-        map_rows(self.backend, uniform_below, (key, ROW_NUMBER, self._total), (drawn,))
+        drawn = self.backend.empty((1, size), xp.int64)
+        map_rows(self.backend, _point, (key, first, ROW_NUMBER, self._total), (drawn,))
         if self._ends is None:
             return drawn[0, :]
         # A search for sorted values is several times faster.
         points = self.backend.sort_spare(drawn[0, :]) if any_order else drawn[0, :]
         return xp.searchsorted(self._ends, points, side="right")
+
+
+def _point(xp: Namespace, key: Ints, first: Ints, draw: Ints, total: Floats) -> Ints:
+    return uniform_below(xp, key, first + draw, total)
 
 
 class Subsample(Sampler):
@@ -77,7 +98,7 @@ class Subsample(Sampler):
         self.backend, self.n_rows, self._weights = backend, n_rows, weights
         self.n_draws = min(n_draws, count_weighted(backend, n_rows, weights))
 
-    def rows(self, seed: int, any_order: bool = False) -> Array:
+    def rows(self, seed: int) -> Array:
         backend, xp = self.backend, self.backend.xp
         key, rows = int(HOST.evaluate(derive, seed, Purpose.BAG)), xp.arange(self.n_rows)
         if self.n_draws == self.n_rows:

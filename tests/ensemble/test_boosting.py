@@ -265,3 +265,17 @@ def test_starting_from_an_estimator_is_as_in_scikit_learn(n_classes):
     init = init if n_classes else ensemble.RandomForestRegressor(3, max_depth=1, random_state=0)
     ours, theirs = fit_both(X, y, weights_for(y), 255, init=init, min_samples_leaf=8)
     assert_allclose(scores(ours, X), scores(theirs, X), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("update", ["gradient", "newton", "line_search"])
+@pytest.mark.parametrize("max_bins", [255, None])
+def test_a_bag_of_tiny_weights_steps_as_any_other(update, max_bins):
+    X, y = np.arange(5.0)[:, None], np.array([9, 3, 3, 7, 8.9])
+    options = {"n_estimators": 4, "subsample": 0.5, "update": update, "max_bins": max_bins}
+    for seed in range(6):
+        tiny, small = (
+            fit(X, y, [1] + [weight] * 4, random_state=seed, min_samples_leaf=2, **options)
+            for weight in (1e-300, 1e-30)
+        )
+        np.testing.assert_allclose(tiny.predict(X), small.predict(X), rtol=1e-9)
+        assert np.isfinite(tiny.feature_importances_).all()

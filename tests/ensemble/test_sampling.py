@@ -34,3 +34,18 @@ def test_columns(replace, repeats):
     columns = member_columns(SEEDS, 4, 2, replace)
     assert_allclose(np.bincount(columns.ravel()) / len(SEEDS), [0.5] * 4, rtol=0.06)
     assert (columns[:, 0] == columns[:, 1]).mean() == pytest.approx(repeats, rel=0.1)
+
+
+import numpy as np
+import pytest
+
+from gpuboost.ensemble import sampling
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_counts_made_a_few_draws_at_a_time_are_those_of_the_rows(backend, monkeypatch, weighted):
+    monkeypatch.setattr(sampling, "DRAWS_AT_ONCE", 64)
+    weights = backend.from_host(np.linspace(0, 1, 30)) if weighted else None
+    bootstrap = sampling.Bootstrap(backend, 30, 1000, weights)
+    expected = np.bincount(backend.to_host(bootstrap.rows(7)), minlength=30)
+    assert backend.to_host(bootstrap.counts(7)).tolist() == expected.tolist()
