@@ -15,7 +15,9 @@ from gpuboost.backends.layout import LEAF_BITS, Array, Routes
 from gpuboost.formulas import splitting
 
 # Small trees stay in cache beside a small block. A large one must meet many rows at a time.
-MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 128, 2**14
+MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 128, 2**15
+# This many rows go all the way down together, so that their values stay in the nearest cache.
+GROUP_ROWS = 512
 # Rows that have reached their leaves are set aside after this many levels, and again and again.
 FIRST_LEVELS, LATER_LEVELS = 12, 4
 # Python sees Ctrl-C only between kernels, so one takes about this many steps down a tree.
@@ -38,7 +40,7 @@ def find_leaves(backend: CpuBackend, X: Array, routes: Routes) -> Array:
 
 def _run(backend: CpuBackend, X: Array, routes: Routes, raw: Array, leaves: Array) -> None:
     team, tree_size = backend.team, len(routes.links) // len(routes.roots)
-    block = max(MIN_BLOCK_ROWS, min(tree_size // 4, MAX_BLOCK_ROWS))
+    block = max(MIN_BLOCK_ROWS, min(tree_size, MAX_BLOCK_ROWS))
     n_blocks = team.n_threads * -(-len(X) // (team.n_threads * block))
     block = max(MIN_BLOCK_ROWS, -(-len(X) // n_blocks))
     n_rounds = STEPS_AT_ONCE // (team.n_threads * block * (1 + int(routes.depths.sum())))
@@ -64,17 +66,19 @@ def _walk_block(task: int, thread: int, span: tuple[int, int, int], job: Any) ->
         for at in range(size):
             totals[at] = baseline[output]
     for tree in range(len(roots)):
-        root = pointer(links, 2 * roots[tree])
-        _walk(X, first, size, root, depths[tree], spare)
-        if len(leaves):
-            found = pointer(leaves, tree * leaves.shape[1] + first)
-            for at in range(size):
-                found[at] = spare[at]
-        for place in range(width if len(raw) else 0):
-            totals = pointer(raw, (tree * width + place) % len(raw) * raw.shape[1] + first)
-            own = pointer(values, (roots[tree] + tree) // 2 * width + place)
-            for at in range(size):
-                totals[at] += own[spare[at] * width]
+        root, first_output = pointer(links, 2 * roots[tree]), tree * width % max(1, len(raw))
+        for done in range(0, size, GROUP_ROWS):
+            row, n_rows = first + done, min(GROUP_ROWS, size - done)
+            _walk(X, row, n_rows, root, depths[tree], spare)
+            if len(leaves):
+                found = pointer(leaves, tree * leaves.shape[1] + row)
+                for at in range(n_rows):
+                    found[at] = spare[at]
+            for place in range(width if len(raw) else 0):
+                totals = pointer(raw, (first_output + place) * raw.shape[1] + row)
+                own = pointer(values, (roots[tree] + tree) // 2 * width + place)
+                for at in range(n_rows):
+                    totals[at] += own[spare[at] * width]
 
 
 @routine

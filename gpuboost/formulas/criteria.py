@@ -180,7 +180,7 @@ def tree_gain(
 ) -> Ints:
     """A node's gain in the units of its tree's weights and values, or NO_GAIN if too small."""
     own = xp.from_bits(gain) / weight_scale / value_scale
-    own = xp.where(degree == 2, own / value_scale, own)
+    own = minimum(xp, xp.where(degree == 2, own / value_scale, own), 2.0**1000)  # stays finite
     return xp.where((gain != NO_GAIN) & (own >= min_gain), xp.bits_of(own), NO_GAIN)
 
 

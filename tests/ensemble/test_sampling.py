@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpuboost.backends.host import HostBackend
+from gpuboost.ensemble import sampling
 from gpuboost.ensemble.sampling import Sampling, member_columns, member_seeds
 
 SEEDS = member_seeds(0, 0, 3000)
@@ -34,12 +35,6 @@ def test_columns(replace, repeats):
     columns = member_columns(SEEDS, 4, 2, replace)
     assert_allclose(np.bincount(columns.ravel()) / len(SEEDS), [0.5] * 4, rtol=0.06)
     assert (columns[:, 0] == columns[:, 1]).mean() == pytest.approx(repeats, rel=0.1)
-
-
-import numpy as np
-import pytest
-
-from gpuboost.ensemble import sampling
 
 
 @pytest.mark.parametrize("weighted", [False, True])
