@@ -17,16 +17,6 @@ from gpuboost.tree.searches import Search
 # Up to this depth a level is a fixed list with idle nodes, so that a GPU never syncs in a tree.
 MAX_FIXED_DEPTH = 10
 MAX_POSITIONS = 2**31 - 1
-# Best-first growth takes more steps, and touches only about half the memory that it reserves.
-BEST_FIRST_BUDGETS = 3
-
-
-def batch_size_for(backend: Backend, search: Search, shape: TreeShape, n_trees: int) -> int:
-    """How many trees should grow together, in batches of about equal size."""
-    n_rows = search.by_feature.shape[1]
-    budget = backend.batch_bytes * (1 if shape.max_leaves is None else BEST_FIRST_BUDGETS)
-    fitting = max(1, min(budget // (search.bytes_per_tree + 10 * n_rows), MAX_POSITIONS // n_rows))
-    return int(-(-n_trees // -(-n_trees // fitting)))
 
 
 class Grower:
@@ -38,7 +28,9 @@ class Grower:
         self.n_rows = search.by_feature.shape[1]
         is_shallow = shape.max_leaves is None and (shape.max_depth or np.inf) <= MAX_FIXED_DEPTH
         self.is_fixed = is_shallow and search.never_syncs
-        self.batch_size = batch_size_for(backend, search, shape, n_trees)
+        fitting = backend.batch_bytes // (search.bytes_per_tree + 10 * self.n_rows)
+        n_batches = -(-n_trees // max(1, min(fitting, MAX_POSITIONS // self.n_rows)))
+        self.batch_size: int = -(-n_trees // n_batches)
         capacity = self.batch_size * (2 ** (shape.max_depth or 0) if self.is_fixed else 64)
         self.growth = Growth(
             nodes=backend.empty((capacity, layout.N_FIELDS), xp.int64),
