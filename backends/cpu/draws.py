@@ -88,12 +88,8 @@ def draw_threshold(desk: Pointer, feature: int, priority: int) -> float:
 @routine
 def _gather_values(desk: Pointer, start: int, example: Any, values: Pointer) -> tuple[float, float]:
     keep_loops_plain()
-    members, stride, least, greatest = (
-        shorts(desk, on.MEMBERS),
-        desk[on.X_ROW_BYTES],
-        np.inf,
-        -np.inf,
-    )
+    members, stride, least = shorts(desk, on.MEMBERS), desk[on.X_ROW_BYTES], np.inf
+    greatest = -np.inf
     for at in range(desk[on.SIZE]):
         values[at] = value = np.float64(load_like(start + members[at] * stride, example))
         least, greatest = value if value < least else least, value if value > greatest else greatest

@@ -63,17 +63,13 @@ def order_sides(desk: Pointer, threshold: float) -> tuple[Pointer, int, int, boo
     # Sums in registers, since rows would queue up for so few bins.
     records, left_weight, left, right_weight, right = longs(desk, on.RECORDS), 0, 0, 0, 0
     for at in range(desk[on.SIZE]):
-        goes_left, goes_right = (
-            -np.int64(values[at] <= threshold),
-            -np.int64(values[at] > threshold),
-        )
+        goes_left = -np.int64(values[at] <= threshold)
+        goes_right = -np.int64(values[at] > threshold)
         weight, amount = records[2 * at], records[2 * at + 1]
         left_weight, left = left_weight + (weight & goes_left), left + (amount & goes_left)
         right_weight, right = right_weight + (weight & goes_right), right + (amount & goes_right)
-    bins[0], bins[1] = (
-        desk[on.WEIGHT] - left_weight - right_weight,
-        longs(desk, on.TOTALS)[0] - left - right,
-    )
+    bins[0] = desk[on.WEIGHT] - left_weight - right_weight
+    bins[1] = longs(desk, on.TOTALS)[0] - left - right
     bins[2], bins[3], bins[4], bins[5] = left_weight, left, right_weight, right
     return keys, _list_bins(keys, bins, np.int64(3), np.int64(2)), 0, True
 
@@ -132,10 +128,8 @@ def _sum_by_code(desk: Pointer, base: int, span: int) -> Any:
             own[1 + records[2 * at + 1]] += weight
     else:
         for at in range(size):
-            own, record = (
-                pointer(bins, width * max(codes[at] - base, 0)),
-                pointer(records, at * stride),
-            )
+            own = pointer(bins, width * max(codes[at] - base, 0))
+            record = pointer(records, at * stride)
             own[0] += record[0]
             add_channels(pointer(own, 1), 1, record, stride, is_labelled)
     n_entries = _list_bins(keys, bins, span + 1, width)

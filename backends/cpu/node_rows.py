@@ -70,11 +70,8 @@ def fetch_ahead(desk: Pointer, node: Pointer) -> None:
 def lay_out_rows(desk: Pointer, node: Pointer) -> bool:
     """Keep the rows of positive weight and make their records. False if they cannot be split."""
     keep_loops_plain()
-    members, records, given = (
-        shorts(desk, on.MEMBERS),
-        longs(desk, on.RECORDS),
-        floats(desk, on.RECORDS),
-    )
+    members, records = shorts(desk, on.MEMBERS), longs(desk, on.RECORDS)
+    given = floats(desk, on.RECORDS)
     rows, (weights, values) = rows_of(desk, node, members), _targets_of(desk, node)
     stride, size, peak, least, greatest = 1 + desk[on.N_OUTPUTS], 0, 0, np.inf, -np.inf
     for at in range(node[END] - node[BEGIN]):
@@ -97,10 +94,8 @@ def lay_out_rows(desk: Pointer, node: Pointer) -> bool:
     if not is_impure or size < desk[on.MIN_SPLIT]:
         return False
 
-    head, limits = (
-        recast(desk, np.float64),
-        pointer(floats(desk, on.LIMITS), node[TREE] * layout.N_LIMITS),
-    )
+    head = recast(desk, np.float64)
+    limits = pointer(floats(desk, on.LIMITS), node[TREE] * layout.N_LIMITS)
     head[on.WEIGHT_SCALE] = weight_scale = scale_for(peak, desk[on.WIDE_BITS])
     head[on.VALUE_SCALE] = value_scale = 1.0 if desk[on.LABELLED] else value_scale_of(reach)
     head[on.L2] = l2_steps(limits[layout.L2], weight_scale)
@@ -129,11 +124,8 @@ def lay_out_rows(desk: Pointer, node: Pointer) -> bool:
 def _number_classes(desk: Pointer) -> None:
     """A class with no rows adds nothing to any gain, so it gets no channel."""
     keep_loops_plain()
-    records, given, stride = (
-        longs(desk, on.RECORDS),
-        floats(desk, on.RECORDS),
-        1 + desk[on.N_OUTPUTS],
-    )
+    records, given = longs(desk, on.RECORDS), floats(desk, on.RECORDS)
+    stride = 1 + desk[on.N_OUTPUTS]
     totals, ends, numbers = longs(desk, on.TOTALS), longs(desk, on.ENDS), longs(desk, on.RUNNING)
     channels, n_present = longs(desk, on.CHANNELS), 0
     for output in range(1, stride):

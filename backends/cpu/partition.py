@@ -147,10 +147,7 @@ def _move_rows(
     for first in range(begin, begin + size, BLOCK_ROWS):
         n_members = min(BLOCK_ROWS, begin + size - first)
         members = rows_at(rows, node, by_feature.shape[1], first, n_members, spare)
-        own_sides, spans = (
-            _sides_at(sides, begin, first),
-            ((left, left_end), (right, right_end)),
-        )
+        own_sides, spans = _sides_at(sides, begin, first), ((left, left_end), (right, right_end))
         left, right = sift(members, own_sides, n_members, pointer(rows, 0), spans[0], spans[1])
 
 

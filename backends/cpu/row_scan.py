@@ -47,11 +47,8 @@ def scan_entries(
         return NO_GAIN, 0, 0
     for word in range(0 if is_single else 1 + n_channels):
         running[word] = missing[word]
-    left_weights, stops, lefts = (
-        pointer(lines, LEFT_WEIGHTS),
-        pointer(lines, STOPS),
-        longs(desk, on.LEFTS),
-    )
+    left_weights, stops = pointer(lines, LEFT_WEIGHTS), pointer(lines, STOPS)
+    lefts = longs(desk, on.LEFTS)
     weight, amount, moved_count, count, counts = missing[0], missing[1], n_missing, size, stops
     before, needs_counts = longs(desk, on.SPARE_KEYS), is_binned and desk[on.MIN_LEAF] > 1
     if needs_counts:
@@ -141,11 +138,8 @@ def _sum_channels(
     is_labelled: int,
 ) -> int:
     """Make the candidates of a block, going on from the bin RUNNING. Returns their number."""
-    running, lefts, lines = (
-        longs(desk, on.RUNNING),
-        longs(desk, on.LEFTS),
-        longs(desk, on.CANDIDATES),
-    )
+    running, lefts = longs(desk, on.RUNNING), longs(desk, on.LEFTS)
+    lines = longs(desk, on.CANDIDATES)
     n_channels, weight, size = desk[on.N_PRESENT], running[0], 0
     for channel in range(n_channels):
         for at in range(last - first + 1):

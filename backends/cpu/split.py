@@ -111,10 +111,8 @@ def _choose_split(
     if feature < 0:
         return
 
-    n_codes, spare = (
-        offsets[feature + 1] - offsets[feature],
-        pointer(scratch, thread * SCRATCH_WORDS),
-    )
+    n_codes = offsets[feature + 1] - offsets[feature]
+    spare = pointer(scratch, thread * SCRATCH_WORDS)
     bins = _bins_of(histograms, node[layout.SLOT], offsets[feature])
     gain = best_gain(
         bins,
@@ -125,10 +123,8 @@ def _choose_split(
         spare,
     )
     code, following, missing_left = locate(bins, n_codes, histograms.shape[2], gain, spare)
-    lowest, highest = (
-        pointer(all_lowest, feature * MAX_CODES),
-        pointer(all_highest, feature * MAX_CODES),
-    )
+    lowest = pointer(all_lowest, feature * MAX_CODES)
+    highest = pointer(all_highest, feature * MAX_CODES)
     threshold = np.inf if following == code else midpoint(highest[code], lowest[following])
     while code + 1 < n_codes and lowest[code + 1] <= threshold:
         code += 1

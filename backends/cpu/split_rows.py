@@ -160,12 +160,8 @@ def _plan_tasks(
         if n_rows >= quota or number == span[1] - 1:
             for part in range(n_parts):
                 task = pointer(tasks, (n_tasks + part) * TASK_WORDS)
-                task[FIRST], task[STOP], task[PART], task[N_PARTS] = (
-                    first,
-                    number + 1,
-                    part,
-                    n_parts,
-                )
+                task[FIRST], task[STOP], task[PART] = first, number + 1, part
+                task[N_PARTS] = n_parts
             first, n_rows, n_tasks = number + 1, 0, n_tasks + n_parts
     return n_tasks
 
@@ -236,10 +232,8 @@ def _merge_parts(task: Pointer) -> bool:
 def _store_split(desk: Pointer, node: Pointer, task: Pointer) -> None:
     """Until ``_place_threshold``, THRESHOLD holds the next code, unless the threshold was drawn."""
     keep_loops_plain()
-    head, limits = (
-        recast(desk, np.float64),
-        pointer(floats(desk, on.LIMITS), node[TREE] * layout.N_LIMITS),
-    )
+    head = recast(desk, np.float64)
+    limits = pointer(floats(desk, on.LIMITS), node[TREE] * layout.N_LIMITS)
     node[GAIN] = NO_GAIN
     if task[BEST_GAIN] != NO_GAIN:
         units = head[on.WEIGHT_SCALE], head[on.VALUE_SCALE], desk[on.DEGREE]
@@ -250,10 +244,8 @@ def _store_split(desk: Pointer, node: Pointer, task: Pointer) -> None:
     column, cut, size, codes = task[COLUMN], task[CODE], desk[on.SIZE], shorts(desk, on.CODES)
     node[FEATURE], node[layout.MISSING_LEFT] = column, task[MISSING_LEFT]
     if desk[on.RANDOM]:
-        threshold, values = (
-            draw_threshold(desk, column, task[PRIORITY]),
-            floats(desk, on.SPARE_KEYS),
-        )
+        threshold = draw_threshold(desk, column, task[PRIORITY])
+        values = floats(desk, on.SPARE_KEYS)
         last, highest, is_last = 0, -np.inf, True
         threshold = threshold if cut == 1 else np.inf
         for at in range(size):
@@ -278,10 +270,8 @@ def _store_split(desk: Pointer, node: Pointer, task: Pointer) -> None:
 def _place_threshold(desk: Pointer, node: Pointer) -> None:
     keep_loops_plain()
     start, cut = longs(desk, on.OFFSETS)[node[FEATURE]], abs(node[CUT])
-    lowest, highest = (
-        pointer(floats(desk, on.LOWEST), start),
-        pointer(floats(desk, on.HIGHEST), start),
-    )
+    lowest = pointer(floats(desk, on.LOWEST), start)
+    highest = pointer(floats(desk, on.HIGHEST), start)
     threshold, following = recast(node, np.float64)[THRESHOLD], node[THRESHOLD]
     if not desk[on.RANDOM]:
         threshold = np.inf if following == cut else midpoint(highest[cut], lowest[following])

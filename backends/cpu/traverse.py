@@ -84,11 +84,8 @@ def _walk_block(task: int, thread: int, span: tuple[int, int, int], job: Any) ->
 @routine
 def _walk(X: Matrix, first: int, size: int, root: Pointer, depth: int, leaves: Pointer) -> None:
     """Overwrite ``leaves`` with each row's leaf, and use three times that memory after them."""
-    nodes, starts, rows = (
-        pointer(leaves, size),
-        pointer(leaves, 2 * size),
-        pointer(leaves, 3 * size),
-    )
+    nodes, starts = pointer(leaves, size), pointer(leaves, 2 * size)
+    rows = pointer(leaves, 3 * size)
     for at in range(size):
         starts[at] = X[0] + (first + at) * X[1]
         nodes[at] = _step(X, starts[at], root, 0)

@@ -107,10 +107,8 @@ class Derivatives:
     def pooled_loss(self) -> float:
         """The sum over rows of weight 1, for a loss that ``pools_rows``."""
         bits = min(wide_bits(self.gradients.size), 51 - POOLED_ROWS.bit_length())
-        unit, scale = (
-            float(self.scales.unit[OWN_GRADIENT].min()),
-            2.0 ** (bits - LOSS_HEADROOM_BITS),
-        )
+        unit = float(self.scales.unit[OWN_GRADIENT].min())
+        scale = 2.0 ** (bits - LOSS_HEADROOM_BITS)
         formula = statistics.pooled_loss(self.loss.value_of_gradient)
         sums = map_rows(self.backend, formula, (*self._pools, unit, scale), ())
         return int(self.backend.to_host(sums)[0, 0]) / scale / unit

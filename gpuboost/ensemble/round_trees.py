@@ -177,11 +177,8 @@ class BinnedTrees(RoundTrees):
 
 class ExactTrees(RoundTrees):
     def __init__(self, derivatives: Derivatives, settings: TreeSettings, ranks: Ranks) -> None:
-        backend, xp, min_leaf = (
-            derivatives.backend,
-            derivatives.backend.xp,
-            settings.min_samples_leaf,
-        )
+        backend, xp = derivatives.backend, derivatives.backend.xp
+        min_leaf = settings.min_samples_leaf
         min_split = max(settings.min_samples_split, 2 * min_leaf)
         rule = Rule(None, settings.shape.n_drawn, False, min_leaf, min_split)
         search = RowSearch(backend, ranks, rule, SQUARES)

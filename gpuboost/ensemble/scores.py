@@ -62,13 +62,8 @@ class EarlyStopping:
     def __init__(
         self, backend: Backend, loss: Loss, rows: Rows, raw: Array, patience: int, tol: float
     ) -> None:
-        self.backend, self.X, self.raw, self.patience, self.tol = (
-            backend,
-            rows.X,
-            raw,
-            patience,
-            tol,
-        )
+        self.backend, self.X, self.raw, self.patience = backend, rows.X, raw, patience
+        self.tol = tol
         self.scorer = Scorer(backend, loss, rows.y, rows.weights)
         self.losses: list[float] = []
 

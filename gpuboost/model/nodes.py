@@ -35,10 +35,8 @@ class Nodes:
             (self.splits[a:b], slice(2 * a + 1, 2 * b + 1, 2), slice(2 * a + 2, 2 * b + 2, 2))
             for a, b in pairwise(bounds)
         ]
-        self.count, self.weight = (
-            self.add_up(tree.counts.astype(np.int64)),
-            self.add_up(tree.weights),
-        )
+        self.count = self.add_up(tree.counts.astype(np.int64))
+        self.weight = self.add_up(tree.weights)
         self.exponent = 0
         with np.errstate(all="ignore"):
             self.value, self.impurity = self._shares(n_classes) if n_classes else self._means()

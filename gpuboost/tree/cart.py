@@ -151,10 +151,8 @@ class CartGrower:
         return limits
 
     def _summarise(self, branches: Branches, leaves: Groups, rows: Array, weights: Array) -> Grove:
-        leaf_rows, criterion = (
-            LeafRows(self.outputs, leaves, rows, weights),
-            self.settings.criterion,
-        )
+        leaf_rows = LeafRows(self.outputs, leaves, rows, weights)
+        criterion = self.settings.criterion
         if self.outputs.n_classes:
             values, spreads = leaf_rows.shares(sum(self.outputs.n_classes)), np.empty(0)
         else:
