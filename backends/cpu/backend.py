@@ -23,6 +23,8 @@ KERNELS = "gpuboost.backends.cpu.kernels"
 # have never been compiled, it waits longer.
 LOADING_SECONDS = 0.5
 PATIENT_SECONDS = 4.0
+# A job this long goes without them only once, or a script would be slow on every run.
+SLOW_SECONDS = 1.0
 # More Python threads than this would mostly wait for the GIL.
 MAX_WORKERS = 8
 
@@ -39,17 +41,17 @@ class CpuBackend(HostBackend):
         wanted = kernel_setting.get()
         if wanted == "auto":
             CpuBackend.array_seconds_spent += array_seconds
-            wanted = route in self.routes_loaded or self._worth_loading(route)
+            wanted = route in self.routes_loaded or self._worth_loading(route, array_seconds)
         if wanted:
             self.kernels = importlib.import_module(KERNELS)
             self.routes_loaded.update((route, None))
 
-    def _worth_loading(self, route: str | None) -> bool:
+    def _worth_loading(self, route: str | None, array_seconds: float) -> bool:
         if self.array_seconds_spent < LOADING_SECONDS:
             return False
         return self.array_seconds_spent > PATIENT_SECONDS or importlib.import_module(
             KERNELS
-        ).are_cached(route)
+        ).are_due(route, array_seconds >= SLOW_SECONDS)
 
     def __enter__(self) -> Self:
         super().__enter__()

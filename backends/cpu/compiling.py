@@ -77,6 +77,18 @@ def is_cached(compiled: Any) -> bool:
     return isinstance(cache, _Cache) and any(Path(cache.cache_path).glob(f"{cache.prefix}.*"))
 
 
+def was_missed_before(compiled: Any) -> bool:
+    """Whether a job has gone without this kernel before. It notes beside the cache that one has."""
+    cache = compiled._cache
+    if not isinstance(cache, _Cache):
+        return False
+    try:
+        Path(cache.cache_path, f"{cache.prefix}-missed").touch(exist_ok=False)
+    except OSError as error:
+        return isinstance(error, FileExistsError)
+    return False
+
+
 @cache
 def host_loop(function: Callable[..., Any]) -> Any:
     """A kernel that may allocate."""

@@ -1,6 +1,6 @@
 """The operations of gpuboost.ops as Numba kernels, from the modules of the same names."""
 
-from gpuboost.backends.cpu.compiling import is_cached
+from gpuboost.backends.cpu.compiling import is_cached, was_missed_before
 from gpuboost.backends.cpu.elementwise import add_leaves, map_rows, sum_by_leaf
 from gpuboost.backends.cpu.encode import column_keys, encode
 from gpuboost.backends.cpu.histogram import _histogram, histogram
@@ -27,7 +27,9 @@ __all__ = [
 ]
 
 
-def are_cached(route: str | None) -> bool:
-    """Whether a fit by this route, or by any, has compiled its kernels before."""
+def are_due(route: str | None, is_slow_without: bool) -> bool:
+    """Whether this route's kernels, or any route's, are compiled or have been missed twice."""
     slowest = {"histogram": _histogram, "sorted": _split_rows}
-    return any(is_cached(kernel) for name, kernel in slowest.items() if route in (name, None))
+    if route is None:
+        return any(map(is_cached, slowest.values()))
+    return is_cached(slowest[route]) or (is_slow_without and was_missed_before(slowest[route]))

@@ -57,6 +57,18 @@ def test_a_middling_job_takes_the_kernels_only_if_they_are_compiled(tmp_path):
     assert call_in_new_process(choose_for_a_middling_job) == "True\n"
 
 
+def choose_for_a_job_of(seconds):
+    print(CpuBackend(1, seconds, "sorted").kernels is not None)
+
+
+def test_a_slow_job_goes_without_the_kernels_only_once(tmp_path):
+    choices = [
+        call_in_new_process(choose_for_a_job_of, seconds, NUMBA_CACHE_DIR=str(tmp_path))
+        for seconds in (0.7, 2.0, 0.7, 2.0)
+    ]
+    assert choices == ["False\n", "False\n", "False\n", "True\n"]
+
+
 def choose_for_each_route():
     fit_with_kernels()
     for route in ("histogram", "sorted"):
