@@ -1,7 +1,9 @@
 """Decides which device runs a job."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from gpuboost.backends.base import Backend
@@ -14,6 +16,8 @@ DEVICE_PATTERN = re.compile(r"auto|cpu|cuda(:[0-9]+)?")
 MIN_GPU_CORE_SECONDS = 4.0
 # A shorter job does not repay starting threads.
 MIN_THREADED_CORE_SECONDS = 0.003
+
+_avoids_gpus = ContextVar("avoids_gpus", default=False)
 
 
 class Job(NamedTuple):
@@ -34,6 +38,16 @@ class Choice(NamedTuple):
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
 
 
+@contextmanager
+def avoiding_gpus() -> Iterator[None]:
+    """Inside, and in this thread, "auto" means the CPU."""
+    token = _avoids_gpus.set(True)
+    try:
+        yield
+    finally:
+        _avoids_gpus.reset(token)
+
+
 def choose_device(device: str, job: Job, data_gpu: int | None = None) -> Choice:
     """Raises GpuUnavailableError if ``device`` demands a GPU that cannot be used."""
     if device == "cpu":
@@ -41,6 +55,8 @@ def choose_device(device: str, job: Job, data_gpu: int | None = None) -> Choice:
     if device != "auto":
         number = int(device.removeprefix("cuda:")) if ":" in device else data_gpu
         return Choice(driver.usable_gpu(number), f'device="{device}" asks for it')
+    if _avoids_gpus.get():
+        return Choice(None, "the GPU ran out of memory")
     if data_gpu is not None:
         return Choice(driver.usable_gpu(data_gpu), "the data is there already")
     if job.core_seconds < MIN_GPU_CORE_SECONDS:
@@ -59,4 +75,4 @@ def open_backend(choice: Choice, job: Job, count_threads: Callable[[], int]) -> 
     n_threads = count_threads() if job.core_seconds >= MIN_THREADED_CORE_SECONDS else 1
     if choice.gpu is None:
         return CpuBackend(n_threads, job.array_seconds, job.route)
-    return CudaBackend(choice.gpu, n_threads)
+    return CudaBackend(choice.gpu, n_threads, job.n_bytes)

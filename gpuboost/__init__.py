@@ -1,6 +1,7 @@
 """Tree ensembles that give the same model, bit for bit, on CPU and CUDA."""
 
 from gpuboost.backends.cuda.driver import GpuUnavailableError
+from gpuboost.backends.cuda.memory import GpuMemoryError
 from gpuboost.config import config_context
 from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from gpuboost.estimators.bagging import BaggingClassifier, BaggingRegressor
@@ -33,6 +34,7 @@ __all__ = [
     "ExtraTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "GpuMemoryError",
     "GpuUnavailableError",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",

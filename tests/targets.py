@@ -79,7 +79,9 @@ class Target(NamedTuple):
         if self.name == "strict":
             return StrictBackend()
         # Passing every job off as long gives small tables their threads too.
-        backend = selection.open_backend(choice, LONG_JOB, count_threads)
+        backend = selection.open_backend(
+            choice, LONG_JOB._replace(n_bytes=job.n_bytes), count_threads
+        )
         assert (backend.kernels is not None) == self.kernels
         return backend
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda import driver
 from gpuboost.backends.cuda.arrays import gpu_of
+from gpuboost.backends.cuda.memory import explaining_shortage
 from gpuboost.backends.cuda.upload import upload
 from gpuboost.backends.layout import Array
 from gpuboost.config import kernel_setting
@@ -20,9 +21,10 @@ SIGN_BIT = -(2**63)
 
 
 class CudaBackend(Backend):
-    def __init__(self, number: int, n_threads: int) -> None:
+    def __init__(self, number: int, n_threads: int, estimated_bytes: int = 0) -> None:
         self.cupy, self.xp = driver.load_cupy()
         self.name, self.number, self.n_threads = f"cuda:{number}", number, n_threads
+        self.estimated_bytes = estimated_bytes
         self.device = self.cupy.cuda.Device(number)
         if kernel_setting.get():
             self.kernels = importlib.import_module("gpuboost.backends.cuda.kernels")
@@ -30,11 +32,17 @@ class CudaBackend(Backend):
         self._scratch: dict[int, Array] = {}
 
     def __enter__(self) -> Self:
+        # This starts CUDA on the device, which takes memory and so may fail.
+        with explaining_shortage(self.number, self.estimated_bytes), self.device:
+            self.multiprocessors, memory = driver.capacity(self.cupy, self.number)
         super().__enter__()
         self._exits.enter_context(self.device)
-        self.multiprocessors, memory = driver.capacity(self.cupy, self.number)
+        self._exits.enter_context(explaining_shortage(self.number, self.estimated_bytes))
         self.batch_bytes, self.histogram_bytes = memory // 32, memory // 8
         return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._exits.__exit__(*exception)
 
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
         self.cupy.add.at(target, indices, values)

@@ -12,6 +12,7 @@ from gpuboost.backends.cuda.translate import C_TYPES
 # A fused multiply-add rounds once where the CPU rounds twice.
 OPTIONS = ("--std=c++17", "--fmad=false")
 DEFAULT_SHARED_BYTES = 48 * 1024
+MAX_GRID = 2**31 - 1, 65_535, 65_535
 
 _DTYPES = {c_type: np.dtype(name) for name, c_type in C_TYPES.items()}
 _SCALARS = {"long long": int, "double": float}
@@ -35,6 +36,11 @@ class Kernel:
         }
 
     def __call__(self, grid: tuple[int, ...], threads: int, *values: Any, shared: int = 0) -> None:
+        if any(size > limit for size, limit in zip(grid, MAX_GRID, strict=False)):
+            raise ValueError(
+                f"There are too many classes, columns or trees for a GPU: {self.name} needs a grid "
+                f'of {grid} blocks, and the limit is {MAX_GRID}. Use device="cpu".'
+            )
         if shared > self.shared_limit:
             self.function.max_dynamic_shared_size_bytes = self.shared_limit = shared
         arguments = tuple(

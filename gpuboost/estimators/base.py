@@ -11,6 +11,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.estimators import inputs, parameters
 from gpuboost.estimators.placement import deliver, predicting_backend
+from gpuboost.estimators.recovery import Fallback, on_host, undone_on_failure
 
 
 def documented(**sections: str) -> Callable[[Any], Any]:
@@ -46,12 +47,12 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _fit_or_restore(self, *arguments: Any, **options: Any) -> Self:
         parameters.check_parameters(vars(self), **self._rules)
-        before = vars(self).copy()
-        try:
+        fallback = Fallback(self, arguments[0], draws_seed=True)
+        with fallback.first_try(), undone_on_failure(self):
             self._fit(*arguments, **options)
-        except BaseException:
-            self.__dict__ = before
-            raise
+            return self
+        with fallback.on_cpu(), undone_on_failure(self):
+            self._fit(*map(on_host, arguments), **options)
         return self
 
     def _check_for_prediction(self, X: Any) -> Array:
@@ -63,5 +64,13 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         self, X: Array, steps_per_row: int, width: int, job: Callable[[Backend, Array], Array]
     ) -> Array:
         """Run a job on a checked ``X`` on the best device, and return its result where X lies."""
-        with predicting_backend(self, X, steps_per_row, width) as backend:
-            return deliver(backend, job(backend, backend.receive(X)), like=X)
+
+        def attempt(table: Array) -> Array:
+            with predicting_backend(self, table, steps_per_row, width) as backend:
+                return deliver(backend, job(backend, backend.receive(table)), like=X)
+
+        fallback = Fallback(self, X)
+        with fallback.first_try():
+            return attempt(X)
+        with fallback.on_cpu():
+            return attempt(on_host(X))

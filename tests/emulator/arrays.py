@@ -1,6 +1,7 @@
 """Device arrays: NumPy arrays behind a wall that only explicit, counted transfers cross."""
 
 import operator
+import weakref
 
 import numpy as np
 
@@ -13,8 +14,9 @@ POISON = 0x7F  # as any integer or float it is huge, so it shows in a sum and fa
 class Allocation:
     """Lives as long as any view of one piece of device memory."""
 
-    def __init__(self, machine):
+    def __init__(self, machine, n_bytes):
         machine.check_not_capturing("an allocation")
+        weakref.finalize(self, machine.pool.allocate(n_bytes))
         self.machine = machine
         self.device_id = machine.device_id
 
@@ -22,7 +24,7 @@ class Allocation:
 def wrap(machine, result):
     """Put the arrays in a NumPy result, which nothing else may refer to, on the current device."""
     if isinstance(result, np.ndarray | np.generic):
-        return DeviceArray(np.asarray(result), Allocation(machine))
+        return DeviceArray(np.asarray(result), Allocation(machine, result.nbytes))
     if isinstance(result, tuple | list):
         items = [wrap(machine, item) for item in result]
         return type(result)(*items) if hasattr(result, "_fields") else type(result)(items)

@@ -4,6 +4,8 @@ import collections
 import dataclasses
 import weakref
 
+from .pool import MemoryPool
+
 
 class CUDARuntimeError(RuntimeError):
     """What the CUDA runtime would refuse."""
@@ -35,6 +37,7 @@ class Machine:
         self.shared_bytes = shared_bytes
         self.memory_bytes = memory_bytes
         self.counts = Counts()
+        self.pool = MemoryPool(self)
         self.device_id = 0
         self.streams = [[Stream(self, device_id)] for device_id in range(n_devices)]  # stacks
         self.capture = None  # the graph being recorded

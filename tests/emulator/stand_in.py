@@ -71,7 +71,7 @@ class StandIn:
             cuda=cuda,
             empty=partial(creation.empty, machine),
             from_dlpack=partial(creation.from_dlpack, machine),
-            get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
+            get_default_memory_pool=lambda: machine.pool,
             ndarray=DeviceArray,
             zeros=partial(creation.zeros, machine),
         )

@@ -7,7 +7,7 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
-from . import StandIn, arrays, machine, raw
+from . import StandIn, arrays, machine, pool, raw
 
 cupy = pytest.importorskip("cupy")
 xp = pytest.importorskip("array_api_compat.cupy")
@@ -17,10 +17,11 @@ CLASSES = {
     machine.Device: cupy.cuda.Device,
     machine.Graph: cupy.cuda.Graph,
     machine.Stream: cupy.cuda.Stream,
+    pool.MemoryPool: cupy.cuda.MemoryPool,
     raw.RawKernel: cupy.RawKernel,
     raw.RawModule: cupy.RawModule,
 }
-NOT_FROM_CUPY = {"__array_namespace__", "__weakref__", "__dict__"}
+NOT_FROM_CUPY = {"allocate", "__array_namespace__", "__weakref__", "__dict__"}
 PYTHON_INTERNALS = {"__firstlineno__", "__static_attributes__", "__module__"}
 
 
@@ -83,3 +84,9 @@ def test_every_device_attribute_and_property_exists():
         assert hasattr(cupy.cuda.runtime, f"cudaDevAttr{name}")
     for name in cuda.runtime.getDeviceProperties(0):
         assert name.encode() in runtime.read_bytes()
+
+
+def test_running_out_of_memory_looks_the_same():
+    imitation, real = pool.OutOfMemoryError(5000, 70, 999), cupy.cuda.memory.OutOfMemoryError
+    assert (type(imitation).__name__, type(imitation).__bases__) == (real.__name__, real.__bases__)
+    assert vars(imitation) == vars(real(5000, 70, 999))
