@@ -19,7 +19,7 @@ def gpu_of(data: Any) -> int | None:
 
 
 def as_gpu_array(data: Any, name: str) -> Array:
-    """A CuPy view of any DLPack array on a GPU. A table of other numbers is copied to float64."""
+    """A CuPy view of any DLPack array on a GPU."""
     cupy, _ = driver.load_cupy()
     with cupy.cuda.Device(gpu_of(data)):
         if getattr(data, "requires_grad", False):  # torch will not export these
@@ -27,9 +27,12 @@ def as_gpu_array(data: Any, name: str) -> Array:
         array = data if isinstance(data, cupy.ndarray) else cupy.from_dlpack(data)
         if array.dtype.kind == "c":
             raise ValueError(f"Complex data not supported in {name}.")
-        if name == "X" and array.dtype not in ("float32", "float64"):
-            return array.astype("float64")
         return array
+
+
+def on_host(data: Any) -> Any:
+    """A NumPy copy of an array on a GPU, and anything else as it is."""
+    return data if gpu_of(data) is None else as_gpu_array(data, "input").get()
 
 
 def to_gpu(array: Array, number: int) -> Array:

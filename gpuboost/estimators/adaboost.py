@@ -13,6 +13,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from gpuboost.backends.base import Backend
+from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array, Routes
 from gpuboost.ensemble import adaboost, voting
@@ -70,9 +71,9 @@ class _AdaBoost(meta.MetaEstimator):
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """``score`` after each round."""
         metric = accuracy_score if is_classifier(self) else r2_score
-        y, sample_weight = meta.on_host(y), meta.on_host(sample_weight)
+        y, sample_weight = on_host(y), on_host(sample_weight)
         for predicted in self.staged_predict(X):
-            yield metric(y, meta.on_host(predicted), sample_weight=sample_weight)
+            yield metric(y, on_host(predicted), sample_weight=sample_weight)
 
     @property
     def _votes(self) -> NDArray[np.float64]:
@@ -162,6 +163,8 @@ class AdaBoostClassifier(ClassifierMixin, _AdaBoost):  # type: ignore[misc]
         max_bins: int | None = None,
         n_jobs: int | None = None,
         device: str = "auto",
+        categorical_features: parameters.Marks = None,
+        unknown_categories: str = "missing",
     ) -> None:
         parameters.store(**locals())
 
@@ -188,7 +191,7 @@ class AdaBoostClassifier(ClassifierMixin, _AdaBoost):  # type: ignore[misc]
         """
 
         def finish(backend: Backend, votes: Array) -> Array:
-            labels = meta.on_host(inputs.check_column(y, "y", votes.shape[1]))
+            labels = on_host(inputs.check_column(y, "y", votes.shape[1]))
             return voting.margins(backend, votes, meta.class_numbers(self.classes_, labels, "y"))
 
         return self._tally(X, finish)
@@ -327,6 +330,8 @@ class AdaBoostRegressor(RegressorMixin, _AdaBoost):  # type: ignore[misc]
         max_bins: int | None = None,
         n_jobs: int | None = None,
         device: str = "auto",
+        categorical_features: parameters.Marks = None,
+        unknown_categories: str = "missing",
     ) -> None:
         parameters.store(**locals())
 

@@ -80,6 +80,8 @@ class _Bagging(meta.MetaEstimator):
         base_estimator: Any = None,
         max_bins: int | None = None,
         device: str = "auto",
+        categorical_features: parameters.Marks = None,
+        unknown_categories: str = "missing",
     ) -> None:
         parameters.store(**locals())
 
@@ -198,8 +200,10 @@ class _Bagging(meta.MetaEstimator):
         grown = grow_members(
             backend, data.ranks, data.outputs, settings, seeds, weigher, report=report, **columns
         )
-        pairs = zip(seeds.tolist(), grown, strict=True)
-        return [template.member(seed, tree, n_drawn, classes) for seed, tree in pairs]
+        return [
+            template.member(seed, tree, self._schema.select(own), classes)
+            for seed, tree, own in zip(seeds.tolist(), grown, features, strict=True)
+        ]
 
     def _score_out_of_bag(
         self, backend: Backend, data: Prepared | meta.HostData, sampling: Sampling, seeds: Array

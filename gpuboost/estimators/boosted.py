@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.cuda.arrays import gpu_of
+from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array, Ranks
 from gpuboost.data.ranks import rank_table
@@ -22,11 +22,12 @@ from gpuboost.ensemble.boosting import Booster, History, Settings
 from gpuboost.ensemble.losses import Loss
 from gpuboost.ensemble.round_trees import TreeSettings
 from gpuboost.ensemble.scores import EarlyStopping, Rows
-from gpuboost.estimators import inputs, parameters
+from gpuboost.estimators import handover, inputs, parameters
 from gpuboost.estimators.base import Estimator
 from gpuboost.estimators.boosted_members import Members, Stint, tree_parameters
 from gpuboost.estimators.boosted_report import Report
 from gpuboost.estimators.boosted_start import constant_init, fit_init, init_scores, scores_so_far
+from gpuboost.estimators.features import Features
 from gpuboost.estimators.placement import fitting_backend, like, sorting_backend
 from gpuboost.model.forest import Forest, Trees
 
@@ -38,7 +39,7 @@ OPEN_SHARE = parameters.Rule(
 )
 
 
-class GradientBoosting(Estimator):
+class GradientBoosting(Features, Estimator):
     forest_: Forest
     _rules: ClassVar[dict[str, parameters.Rule]] = {
         "criterion": parameters.one_of("deprecated", "squared_error", "friedman_mse"),
@@ -66,7 +67,7 @@ class GradientBoosting(Estimator):
     @property
     def estimators_(self) -> NDArray[Any]:
         check_is_fitted(self)
-        return self._members.of(self.forest_, self._stints, self.n_features_in_)
+        return self._members.of(self.forest_, self._stints, self._schema)
 
     @property
     def init_(self) -> Any:
@@ -107,11 +108,12 @@ class GradientBoosting(Estimator):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, monitor: Monitor | None = None) -> None:
         resumed = self._check_call(monitor)
-        X = inputs.check_table(self, X, fitting=not resumed)
+        given, X = X, inputs.check_table(self, X, fitting=not resumed)
+        shown = self._shown_to(self._init if resumed else self.init, given, X)
         y = inputs.check_column(y, "y", X.shape[0])
         with self._backend_for(X, self._trees_per_round(y)) as backend:
-            make_booster = self._prepare(backend, X, y, sample_weight, resumed)
-            del X  # frees an uploaded or converted copy before the booster takes its memory
+            make_booster = self._prepare(backend, X, shown, y, sample_weight, resumed)
+            del X, shown  # frees an uploaded or converted copy before the booster takes memory
             booster = make_booster()
             n_to_add = self.n_estimators - len(booster.scores)
             report = Report(self.verbose, n_to_add, self.subsample < 1) if self.verbose else None
@@ -148,21 +150,22 @@ class GradientBoosting(Estimator):
         return fitting_backend(self, X, self.n_estimators, n_outputs, depth)
 
     def _prepare(
-        self, backend: Backend, X: Array, y: Array, sample_weight: Any, resumed: bool
+        self, backend: Backend, X: Array, shown: Any, y: Array, sample_weight: Any, resumed: bool
     ) -> Callable[[], Booster]:
         loss, y = self._prepare_targets(backend, y, resumed)
         weights, exponent = inputs.check_weights(backend, sample_weight, X.shape[0])
         rows, held, stopping = Rows(backend.receive(X), y, weights), None, None
         if weights is not None and not backend.xp.all(used := weights > 0):
-            rows = rows.where(used)
+            rows, shown = rows.where(used), _where(backend, shown, used)
             self._check_weighted(backend, rows.y)
         keeps_seed = resumed and not isinstance(self.random_state, int | np.integer)
         seed = self._stints[-1].seed if keeps_seed else parameters.resolve_seed(self.random_state)
         if self.n_iter_no_change is not None:
             is_held = backend.from_host(self._set_aside(backend, rows, seed))
             rows, held = rows.where(~is_held), rows.where(is_held)
+            shown, held_shown = _where(backend, shown, ~is_held), _where(backend, shown, is_held)
         if not resumed:
-            self._start(backend, loss, rows, None if sample_weight is None else exponent)
+            self._start(backend, loss, rows, shown, None if sample_weight is None else exponent)
 
         forest, init = self.forest_, self._init_estimator
         stint = Stint(
@@ -171,29 +174,31 @@ class GradientBoosting(Estimator):
         self._stints: tuple[Stint, ...] = (*self._stints, stint)
         self._loss, self._members = copy.copy(loss), Members()
         if held is not None:
-            raw = scores_so_far(backend, forest, init, loss, held.X)
+            raw = scores_so_far(backend, forest, init, loss, held.X, held_shown)
             patience = int(self.n_iter_no_change)
             stopping = EarlyStopping(backend, loss, held, raw, patience, float(self.tol))
         table = self._encode(backend, loss, rows)
-        raw = scores_so_far(backend, forest, init, loss, rows.X)
+        raw = scores_so_far(backend, forest, init, loss, rows.X, shown)
         settings = self._settings(rows.X.shape, exponent, seed)
         self.max_features_ = settings.trees.shape.n_drawn
         data = table, rows.y, rows.weights, raw
         return partial(Booster, backend, *data, loss, settings, forest, self._history, stopping)
 
-    def _start(self, backend: Backend, loss: Loss, rows: Rows, weight_exponent: int | None) -> None:
+    def _start(
+        self, backend: Backend, loss: Loss, rows: Rows, shown: Any, weight_exponent: int | None
+    ) -> None:
         """Have no rounds yet. ``_init`` is "zero", an estimator, or the baseline's loss."""
         baseline = np.zeros(loss.n_outputs)
         self._init: Any = self.init
         if self.init is None:
             self._init, baseline = copy.copy(loss), loss.baseline(backend, rows.y, rows.weights)
         elif not isinstance(self.init, str):
-            X, y, weights = backend.to_host(rows.X), backend.to_host(rows.y), None
+            y, weights = backend.to_host(rows.y), None
             if weight_exponent is not None:
                 weights = np.ones(len(y)) if rows.weights is None else backend.to_host(rows.weights)
                 weights = np.ldexp(weights, weight_exponent)
             self._init = fit_init(
-                self.init, X, y.astype(float if y.dtype == float else int), weights
+                self.init, shown, y.astype(float if y.dtype == float else int), weights
             )
         self.forest_, self._history, self._stints = Forest(Trees.none(), baseline), History(), ()
         for name in ("oob_scores_", "oob_improvement_", "oob_score_"):
@@ -202,6 +207,15 @@ class GradientBoosting(Estimator):
     @property
     def _init_estimator(self) -> Any:
         return None if isinstance(self._init, str | Loss) else self._init
+
+    def _takes_matrix(self) -> bool:
+        return isinstance(self.init, str | None) or handover.takes_matrix(self.init)
+
+    def _shown_to(self, init: Any, given: Any, X: Array) -> Any:
+        """The table as an ``init`` estimator gets it, or None if there is none."""
+        if isinstance(init, str | Loss | None):
+            return None
+        return handover.to_host(handover.table_for(init, given, X, self._schema))
 
     def _encode(self, backend: Backend, loss: Loss, rows: Rows) -> Table | Ranks:
         if self.max_bins is None:
@@ -233,14 +247,14 @@ class GradientBoosting(Estimator):
         self.n_estimators_: int = self.forest_.n_rounds
         self.n_trees_per_iteration_, self.device_ = booster.loss.n_outputs, booster.backend.name
 
-    def _offsets(self, X: Array) -> NDArray[np.float64] | None:
-        init = self._init_estimator
-        return None if init is None else init_scores(init, self._loss, _on_host(X))
+    def _offsets(self, given: Any, X: Array) -> NDArray[np.float64] | None:
+        shown = self._shown_to(self._init, given, X)
+        return None if shown is None else init_scores(self._init, self._loss, shown)
 
     def _predict(self, X: Any, finish: Finish) -> Array:
         """Apply ``finish`` to the raw scores [K, N], and return its result where ``X`` lies."""
-        X = self._check_for_prediction(X)
-        forest, offsets = self.forest_, self._offsets(X)
+        given, X = X, self._check_for_prediction(X)
+        forest, offsets = self.forest_, self._offsets(given, X)
 
         def job(backend: Backend, X: Array) -> Array:
             raw = forest.raw_scores(backend, X)
@@ -250,8 +264,8 @@ class GradientBoosting(Estimator):
 
     def _staged(self, X: Any, finish: Finish) -> Iterator[Array]:
         """``_predict`` after each round. No device is held from one to the next."""
-        X = self._check_for_prediction(X)
-        forest, offsets = self.forest_, self._offsets(X)
+        given, X = X, self._check_for_prediction(X)
+        forest, offsets = self.forest_, self._offsets(given, X)
         start = np.broadcast_to(forest.baseline[:, None], (len(forest.baseline), X.shape[0]))
         for raw in forest.stages(start, lambda part: self._host_leaves(part, X)):
             with HostBackend() as host:
@@ -267,8 +281,12 @@ class GradientBoosting(Estimator):
 
     def _host_leaves(self, forest: Forest, X: Array) -> NDArray[Any]:
         depths = forest.trees.depths
-        return _on_host(self._on_device(X, int(depths.sum()), len(depths), forest.leaves))
+        return np.asarray(
+            on_host(self._on_device(X, int(depths.sum()), len(depths), forest.leaves))
+        )
 
 
-def _on_host(array: Array) -> NDArray[Any]:
-    return np.asarray(array if gpu_of(array) is None else array.get())
+def _where(backend: Backend, shown: Any, is_kept: Array) -> Any:
+    if shown is None:
+        return None
+    return handover.take_rows(shown, np.flatnonzero(backend.to_host(is_kept)))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.data.schema import Schema
 from gpuboost.estimators.trees import DecisionTreeRegressor
 from gpuboost.model.forest import Forest, Trees, grove_of_means
 from gpuboost.model.grove import Grove
@@ -37,7 +38,7 @@ class Members:
     def __reduce__(self) -> tuple[Any, ...]:
         return Members, ()
 
-    def of(self, forest: Forest, stints: tuple[Stint, ...], n_features: int) -> NDArray[np.object_]:
+    def of(self, forest: Forest, stints: tuple[Stint, ...], schema: Schema) -> NDArray[np.object_]:
         n_outputs = len(forest.baseline)
         made = np.empty((0, n_outputs), object) if self._made is None else self._made
         if len(made) == forest.n_rounds:
@@ -49,7 +50,7 @@ class Members:
             template = DecisionTreeRegressor(**stint.parameters)
             for output, at in enumerate(range(number * n_outputs, (number + 1) * n_outputs)):
                 tree = _as_grove(forest.trees.between(at, at + 1), stint)
-                members[number, output] = template.member(stint.seed, tree, n_features, None)
+                members[number, output] = template.member(stint.seed, tree, schema, None)
         self._made = members
         return members
 

@@ -25,7 +25,7 @@ def init_rule(method: str) -> parameters.Rule:
     return parameters.either(parameters.one_of(None, "zero"), estimator)
 
 
-def fit_init(init: Any, X: NDArray[Any], y: NDArray[Any], weights: NDArray[Any] | None) -> Any:
+def fit_init(init: Any, X: Any, y: NDArray[Any], weights: NDArray[Any] | None) -> Any:
     """A fitted copy. A classifier's ``y`` holds class numbers."""
     fitted = clone(init, safe=False)
     try:
@@ -40,7 +40,7 @@ def fit_init(init: Any, X: NDArray[Any], y: NDArray[Any], weights: NDArray[Any] 
     return fitted
 
 
-def init_scores(init: Any, loss: Loss, X: NDArray[Any]) -> NDArray[np.float64]:
+def init_scores(init: Any, loss: Loss, X: Any) -> NDArray[np.float64]:
     """A fitted estimator's predictions as raw scores [K, N]."""
     if isinstance(loss, ClassLoss):
         given, width = np.asarray(init.predict_proba(X), np.float64), loss.n_classes
@@ -51,8 +51,10 @@ def init_scores(init: Any, loss: Loss, X: NDArray[Any]) -> NDArray[np.float64]:
     else:
         given, width = np.asarray(init.predict(X), np.float64), 1
         given = given[:, None] if given.ndim == 1 else given
-    if given.shape != (len(X), width):
-        raise ValueError(f"init must predict an array of shape {len(X), width}; got {given.shape}.")
+    if given.shape != (X.shape[0], width):
+        raise ValueError(
+            f"init must predict an array of shape {X.shape[0], width}; got {given.shape}."
+        )
     if not np.isfinite(given).all():
         raise ValueError("init predicted NaN or infinity.")
     by_output = np.array(given.T, order="C")
@@ -72,11 +74,16 @@ def constant_init(loss: Loss, baseline: NDArray[np.float64], n_features: int) ->
     return dummy.fit(np.zeros((1, n_features)), baseline)
 
 
-def scores_so_far(backend: Backend, forest: Forest, init: Any, loss: Loss, X: Array) -> Array:
-    """The scores [K, N] that a fit on ``X`` has reached, to the bit. ``init`` may be None."""
+def scores_so_far(
+    backend: Backend, forest: Forest, init: Any, loss: Loss, X: Array, shown: Any
+) -> Array:
+    """The scores [K, N] that a fit on ``X`` has reached, to the bit.
+
+    ``init`` may be None. ``shown`` is the same rows as it gets them.
+    """
     raw = backend.empty((len(forest.baseline), X.shape[0]), backend.xp.float64)
     if init is not None:
-        start = init_scores(init, loss, backend.to_host(X))
+        start = init_scores(init, loss, shown)
         stages = forest.stages(start, lambda part: backend.to_host(part.leaves(backend, X)))
         backend.assign(raw, (deque(stages, maxlen=1) or [start])[0])
     elif forest.n_rounds:

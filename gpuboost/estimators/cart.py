@@ -14,6 +14,7 @@ from gpuboost.backends.layout import Array, Ranks, Routes
 from gpuboost.data.ranks import rank_table
 from gpuboost.estimators import inputs, parameters
 from gpuboost.estimators.base import Estimator
+from gpuboost.estimators.features import TABLE_PARAMETERS, Features
 from gpuboost.estimators.outputs import Classes, class_outputs, value_outputs, weigh_classes
 from gpuboost.estimators.placement import labels_of, sorting_backend
 from gpuboost.formulas.elementary import log
@@ -29,7 +30,7 @@ CLASS_PARAMETERS = """criterion : "gini" (default), "entropy", "log_loss", "gain
         Multiplies the rows' weights. Several outputs take a dict each."""
 VALUE_PARAMETERS = """criterion : "squared_error" (default), "poisson" or "absolute_error"
         "friedman_mse" is squared error. Absolute error predicts medians, and is much slower."""
-TREE_PARAMETERS = """max_depth : int or None, default=None
+TREE_PARAMETERS = f"""max_depth : int or None, default=None
         The most splits from a root to a leaf.
     min_samples_split, min_samples_leaf : int or float, default=2 and 1
         The fewest rows in a node that splits, and in a leaf. A float is a fraction of the rows.
@@ -52,7 +53,8 @@ TREE_PARAMETERS = """max_depth : int or None, default=None
     n_jobs : int or None, default=None
         CPU threads. None and -1 are every core that the process may use.
     device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
-        The model is the same on every device."""
+        The model is the same on every device.
+    {TABLE_PARAMETERS}"""
 NOT_METADATA = {"check_input": metadata_routing.UNUSED}
 
 
@@ -67,7 +69,7 @@ class Prepared(NamedTuple):
     weight_exponent: int
 
 
-class CartEstimator(MultiOutputMixin, Estimator):  # type: ignore[misc]
+class CartEstimator(MultiOutputMixin, Features, Estimator):  # type: ignore[misc]
     """Predicts from the mean of its trees' leaf values."""
 
     classes_: Any

@@ -13,6 +13,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.ensemble.sampling import Sampling
 from gpuboost.estimators import meta, routing
 from gpuboost.estimators.base import Estimator
+from gpuboost.estimators.handover import take_columns, take_rows
 
 
 def fit_clones(
@@ -37,7 +38,7 @@ def ask(
     """``question(member, its columns of X)`` for each member, in order whatever ``n_jobs`` is."""
 
     def answer(member: Any, columns: Array) -> Array:
-        return question(member, _columns_of(X, columns), **metadata)
+        return question(member, take_columns(X, columns), **metadata)
 
     pairs = zip(ensemble.estimators_, ensemble.estimators_features_, strict=False)
     pool = Parallel(_n_workers(ensemble), require="sharedmem", return_as="generator")
@@ -51,7 +52,7 @@ def out_of_bag_means(
     sums, counts = np.zeros((X.shape[0], width)), np.zeros(X.shape[0])
     for member, columns, bag in zip(ensemble, ensemble.estimators_features_, bags, strict=True):
         if len(rows := np.flatnonzero(bag == 0.0)):
-            sums[rows] += ensemble._member_values(member, _columns_of(X[rows], columns))
+            sums[rows] += ensemble._member_values(member, take_columns(take_rows(X, rows), columns))
             counts[rows] += 1
     return sums / np.maximum(counts, 1.0)[:, None], counts > 0
 
@@ -71,7 +72,7 @@ def _fit_clone(
     seed: int,
     columns: Array,
 ) -> Any:
-    member, X = meta.seeded_clone(template, seed), _columns_of(X, columns)
+    member, X = meta.seeded_clone(template, seed), take_columns(X, columns)
     with HostBackend() as host:
         sampler = sampling.on(host)
         drawn = sampler.counts(seed) if takes_weights else sampler.rows(seed)
@@ -79,12 +80,8 @@ def _fit_clone(
         member.fit(X, y, sample_weight=drawn, **metadata)
     else:
         own = {name: _rows_of(value, drawn, len(y)) for name, value in metadata.items()}
-        member.fit(X[drawn], y[drawn], **own)
+        member.fit(take_rows(X, drawn), y[drawn], **own)
     return member
-
-
-def _columns_of(X: Any, columns: Array) -> Any:
-    return X if np.array_equal(columns, np.arange(X.shape[1])) else X[:, columns]
 
 
 def _rows_of(value: Any, rows: Array, n_rows: int) -> Any:

@@ -35,6 +35,7 @@ from gpuboost.estimators.cart import (
     CartRegressor,
     Prepared,
 )
+from gpuboost.estimators.features import TABLE_ATTRIBUTES
 from gpuboost.estimators.outputs import weigh_classes
 from gpuboost.estimators.placement import like
 
@@ -62,9 +63,8 @@ _SHARED = f"""n_estimators : int, default=100
     oob_score_ : float
     device_ : str
         Where the fit ran: "cpu" or "cuda:N".
-    n_features_in_, n_outputs_ : int
-    feature_names_in_ : ndarray
-        Only after fitting on a frame with string column names."""
+    n_outputs_ : int
+    {TABLE_ATTRIBUTES}"""
 
 
 class _Forest(members.MemberList, CartEstimator):
@@ -122,11 +122,15 @@ class _Forest(members.MemberList, CartEstimator):
             if not isinstance(tree, trees.Tree) or not hasattr(tree, "grove_"):
                 raise ValueError(f"estimators_[{at}] is not a fitted gpuboost tree: {tree!r}.")
             if not self._has_same_table(tree):
-                raise ValueError(f"estimators_[{at}] has other columns, outputs or classes.")
+                raise ValueError(
+                    f"estimators_[{at}] has other columns, levels, outputs or classes."
+                )
         return list(self.estimators_)
 
     def _has_same_table(self, tree: trees.Tree) -> bool:
         if (tree.n_features_in_, tree.n_outputs_) != (self.n_features_in_, self.n_outputs_):
+            return False
+        if not self._schema.numbers_levels_like(tree._schema):
             return False
         own, other = (getattr(each, "classes_", None) for each in (self, tree))
         if own is other or own is None or other is None:
@@ -201,7 +205,7 @@ class _Forest(members.MemberList, CartEstimator):
         exponent = 0 if n_draws else data.weight_exponent
         grown = grow_members(backend, *given, weight_exponent=exponent, report=report, **levels)
         return [
-            self.estimator_.member(seed, tree, self.n_features_in_, data.classes)
+            self.estimator_.member(seed, tree, self._schema, data.classes)
             for seed, tree in zip(seeds.tolist(), grown, strict=True)
         ]
 
@@ -297,6 +301,8 @@ class RandomForestClassifier(_Forest, CartClassifier):
         voting: str = "soft",
         max_bins: int | None = None,
         device: str = "auto",
+        categorical_features: parameters.Marks = None,
+        unknown_categories: str = "missing",
     ) -> None:
         parameters.store(**locals())
 
@@ -345,6 +351,8 @@ class RandomForestRegressor(_Forest, CartRegressor):
         monotonic_cst: None = None,
         max_bins: int | None = None,
         device: str = "auto",
+        categorical_features: parameters.Marks = None,
+        unknown_categories: str = "missing",
     ) -> None:
         parameters.store(**locals())
 

@@ -23,11 +23,12 @@ from gpuboost.estimators import inputs, parameters
 from gpuboost.estimators.base import documented
 from gpuboost.estimators.boosted import OPEN_SHARE, GradientBoosting
 from gpuboost.estimators.boosted_start import init_rule
+from gpuboost.estimators.features import TABLE_ATTRIBUTES, TABLE_PARAMETERS
 from gpuboost.estimators.members import check_same_outputs
 from gpuboost.estimators.placement import labels_of
 from gpuboost.formulas.elementary import log
 
-_SHARED_PARAMETERS = """learning_rate : float, default=0.1
+_SHARED_PARAMETERS = f"""learning_rate : float, default=0.1
         Shrinks each tree's values.
     n_estimators : int, default=100
         Rounds. With more than two classes, a round adds one tree for each.
@@ -81,6 +82,7 @@ _SHARED_PARAMETERS = """learning_rate : float, default=0.1
     device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
         "auto" takes a GPU if the data is on one or the job is big enough to gain.
         The model is the same on every device.
+    {TABLE_PARAMETERS}
 
     Attributes
     ----------
@@ -97,9 +99,8 @@ _SHARED_PARAMETERS = """learning_rate : float, default=0.1
         round before, and its last value.
     device_ : str
         Where the fit ran: "cpu" or "cuda:N".
-    n_estimators_, n_trees_per_iteration_, n_features_in_, max_features_ : int
-    feature_names_in_ : ndarray
-        Only after fitting on a frame with string column names.
+    n_estimators_, n_trees_per_iteration_, max_features_ : int
+    {TABLE_ATTRIBUTES}
     feature_importances_ : ndarray
         Each feature's share of the total gain."""
 
@@ -159,6 +160,8 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):  # type: igno
         update: str = "gradient",
         n_jobs: int | None = None,
         device: str = "auto",
+        categorical_features: parameters.Marks = None,
+        unknown_categories: str = "missing",
     ) -> None:
         parameters.store(**locals())
 
@@ -249,6 +252,8 @@ class GradientBoostingClassifier(ClassifierMixin, GradientBoosting):  # type: ig
         update: str = "gradient",
         n_jobs: int | None = None,
         device: str = "auto",
+        categorical_features: parameters.Marks = None,
+        unknown_categories: str = "missing",
     ) -> None:
         parameters.store(**locals())
 

@@ -8,58 +8,49 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
-from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import as_gpu_array, gpu_of
 from gpuboost.backends.layout import Array
+from gpuboost.data.columns import TableError
+from gpuboost.data.recoding import learn_table, read_table
+from gpuboost.data.sources import open_table
+from gpuboost.estimators import features, parameters
+from gpuboost.estimators.handover import ReadTable
 
 MAX_ROWS = 2**31 - 1
 
 
-class _WrongKindError(ValueError, TypeError):
-    """A ValueError like all bad input, and the TypeError that scikit-learn's users expect."""
-
-
 def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
-    """``X`` as a float32 or float64 matrix, still on its own device."""
-    if gpu_of(X) is None:
-        matrix = _host_matrix(estimator, X)
-    else:
-        X = matrix = as_gpu_array(X, "X")
-        if matrix.ndim != 2 or matrix.size == 0:
-            raise ValueError(f"X must have rows and columns; got shape {matrix.shape}.")
-    if matrix.shape[0] > MAX_ROWS:
-        raise ValueError(f"X has {matrix.shape[0]:,} rows; the limit is {MAX_ROWS:,}.")
-    validate_data(estimator, X, reset=fitting, skip_check_array=True)
-    return matrix
+    """``X`` as a float32 or float64 matrix, still on its own device. A fit sets ``_schema``.
 
-
-def _host_matrix(estimator: Any, X: Any) -> Array:
-    floats = [np.float64, np.float32]
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in floats:
-        return X  # check_array takes longer than a small prediction
-    try:
-        if np.ma.is_masked(X):
-            X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
-        X = X.toarray() if sparse.issparse(X) else X
-        return check_array(
-            X, dtype=floats, ensure_all_finite=False, input_name="X", estimator=estimator
-        )
-    except (TypeError, ValueError) as error:
-        kinds = dict(getattr(X, "dtypes", {})) if hasattr(X, "iloc") and X.ndim == 2 else {}
-        names = [name for name, dtype in kinds.items() if dtype.kind not in "biuf"]
-        where = f", which its columns {names} are not" if names else ""
-        raise _WrongKindError(f"X must be a table of numbers{where}: {error}") from error
+    A column of categories holds each row's level number, or NaN if that is missing or unknown.
+    """
+    if isinstance(X, ReadTable):
+        if fitting:
+            features.note_columns(estimator, X.shape[1], None)
+            estimator._schema = X.schema
+        return X.matrix
+    source = open_table(X.toarray() if sparse.issparse(X) else X)
+    (n_rows, n_columns), (marks, unknown) = source.shape, estimator._reading()
+    if n_rows > MAX_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
+    if fitting:
+        is_marked = features.marked_columns(marks, n_columns, source.names)
+        matrix, estimator._schema = learn_table(source, is_marked)
+        features.note_columns(estimator, n_columns, source.labels)
+        return matrix
+    features.check_columns(estimator, estimator._schema.names, n_columns, source.names)
+    parameters.check_parameters({"unknown_categories": unknown})  # it may have been set since
+    return read_table(source, estimator._schema, refuses_unknown=unknown == "error")
 
 
 def _host_column(values: Any, name: str) -> NDArray[Any]:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values; none may be missing.")
     if sparse.issparse(values):
-        raise _WrongKindError(f"sparse multilabel-indicator for {name} is not supported.")
+        raise TableError(f"sparse multilabel-indicator for {name} is not supported.")
     column = np.asarray(values)
     if column.dtype.kind in "US" and not hasattr(values, "dtype"):
         # NumPy has turned whatever was not text into text, NaN too.

@@ -14,6 +14,7 @@ from gpuboost.ensemble.adaboost import Answers
 from gpuboost.ensemble.sampling import count_weighted, resampler
 from gpuboost.estimators import meta, parameters
 from gpuboost.estimators.cart import Prepared
+from gpuboost.estimators.handover import take_rows
 from gpuboost.estimators.trees import Tree
 from gpuboost.model.grove import Grove
 from gpuboost.model.tree_view import NO_CHILD
@@ -77,7 +78,7 @@ class TreeLearner:
         weights = resampler(backend, shares).counts(seed) if self.resamples else shares
         weights = meta.with_class_weight(backend, template, data.outputs, data.classes, weights)
         tree, leaves = self.grower.grow(weights[None, :], np.array([seed]), all_rows=True)
-        member = template.member(seed, tree, data.X.shape[1], data.classes)
+        member = template.member(seed, tree, template._schema, data.classes)
         return member, Answers(self.reader.by_leaf(tree), leaves)
 
 
@@ -95,7 +96,7 @@ class HostLearner:
         with config_context(skip_parameter_validation=self.is_checked or None):
             if self.resamples:
                 rows = resampler(self.backend, shares).rows(seed)
-                member.fit(X[rows], y[rows])
+                member.fit(take_rows(X, rows), y[rows])
             else:
                 member.fit(X, y, sample_weight=shares.copy())  # the next round overwrites them
             self.is_checked = True

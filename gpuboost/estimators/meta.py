@@ -17,33 +17,42 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.cuda.arrays import as_gpu_array, gpu_of
+from gpuboost.backends.cuda.arrays import gpu_of, on_host
 from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array
+from gpuboost.data.sources import Names, native_frame, open_table
 from gpuboost.ensemble.sampling import member_seeds
-from gpuboost.estimators import inputs, members, parameters, trees
+from gpuboost.estimators import handover, inputs, members, parameters, trees
 from gpuboost.estimators.base import Estimator
+from gpuboost.estimators.features import (
+    TABLE_ATTRIBUTES,
+    TABLE_PARAMETERS,
+    Features,
+    check_columns,
+    note_columns,
+)
 from gpuboost.estimators.outputs import Classes, class_outputs, value_outputs, weigh_classes
 from gpuboost.estimators.placement import like
 from gpuboost.tree.leaves import Outputs
 
-META_PARAMETERS = """random_state : int, RandomState or None, default=None
+META_PARAMETERS = f"""random_state : int, RandomState or None, default=None
         Seeds the draws, and replaces every ``random_state`` of each member.
     base_estimator : estimator or None, default=None
         Another name for ``estimator``.
     max_bins : int or None, default=None
         From 2 to 255, in place of the members' own. Only for members from this library.
     device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
-        Where members from this library run; "auto" leaves it to them. Others run on the CPU."""
-META_ATTRIBUTES = """estimator_ : estimator
+        Where members from this library run; "auto" leaves it to them. Others run on the CPU.
+    {TABLE_PARAMETERS}
+        Both are for members from this library, whose own apply if these are left as they are."""
+META_ATTRIBUTES = f"""estimator_ : estimator
         What the members are copies of.
     estimators_ : list
         The fitted members.
     device_ : str
         Where the fit ran: "cpu" or "cuda:N".
-    n_features_in_ : int
-    feature_names_in_ : ndarray
-        Only after fitting on a frame with string column names."""
+    {TABLE_ATTRIBUTES}
+        The last two only with members from this library."""
 
 # A subclass may fit in a way of its own, so it is treated like any other estimator.
 _OWN_TREES = (
@@ -75,9 +84,10 @@ class HostData(NamedTuple):
     weight_exponent: int
 
 
-class MetaEstimator(MetaEstimatorMixin, members.MemberList, Estimator):  # type: ignore[misc]
+class MetaEstimator(MetaEstimatorMixin, members.MemberList, Features, Estimator):  # type: ignore[misc]
     classes_: Any
     _joined: members.Joined | None  # None unless the members are our trees
+    _frame_names: Names | None  # of a frame that other members got as it came
     _rules: ClassVar[dict[str, parameters.Rule]] = {
         "estimator": _ESTIMATOR,
         "base_estimator": _ESTIMATOR,
@@ -114,6 +124,11 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Estimator):  # type:
                 f"max_bins and a CUDA device are for gpuboost's estimators, which {name} is not; "
                 f"got max_bins={self.max_bins} and device={self.device!r}."
             )
+        if not self._takes_matrix() and self._own_reading() != (False, False):
+            raise ValueError(
+                "categorical_features and unknown_categories are for members that gpuboost "
+                f"reads the table for; {name} gets it as it comes."
+            )
         are_own = all(type(each) in _OWN_TREES for each in (template, *kept))
         are_own = are_own and is_classifier(template) == is_classifier(self)
         self._joined = members.Joined() if are_own else None
@@ -127,13 +142,55 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Estimator):  # type:
         seed = parameters.resolve_seed(self.random_state)
         return member_seeds(seed, first, int(self.n_estimators))
 
+    def _own_reading(self) -> tuple[bool, bool]:
+        """Whether ``categorical_features`` and ``unknown_categories`` say anything."""
+        has_marks = not isinstance(self.categorical_features, str | None)
+        return has_marks, self.unknown_categories != "missing"
+
+    def _reading(self) -> tuple[parameters.Marks, str]:
+        marks, unknown = self._given_estimator()._reading()
+        has_marks, has_unknown = self._own_reading()
+        return (
+            self.categorical_features if has_marks else marks,
+            self.unknown_categories if has_unknown else unknown,
+        )
+
+    def _takes_matrix(self) -> bool:
+        return handover.takes_matrix(self._given_estimator())
+
     def _check_table(self, X: Any, fitting: bool) -> Any:
-        """What other members accept is for them to say: text, sparse tables, more dimensions."""
-        if self._joined is not None or gpu_of(X) is not None:
-            return inputs.check_table(self, X, fitting)
-        lenient = {"dtype": None, "ensure_all_finite": False, "allow_nd": True}
+        """The matrix for our trees, and for other members what they are to be handed."""
+        if not handover.takes_matrix(self.estimator_):
+            return self._check_for_others(X, fitting)
+        matrix = inputs.check_table(self, X, fitting)
+        if self._joined is None:
+            return handover.table_for(self.estimator_, X, matrix, self._schema)
+        self.estimator_._schema = self._schema
+        return matrix
+
+    def _check_for_others(self, X: Any, fitting: bool) -> Any:
+        """What other members accept is for them to say: text, sparse tables, more dimensions.
+
+        As in scikit-learn they get an array, unless that would lose the types of a frame.
+        """
+        frame = native_frame(X)
+        if fitting:
+            self.__dict__.pop("_schema", None)
+            is_typed = handover.is_frame_of_more_than_numbers(frame)
+            self._frame_names = open_table(frame).names if is_typed else None
+        if frame is not None and self._frame_names is not None:
+            source = open_table(frame)
+            if fitting:
+                note_columns(self, source.shape[1], source.labels)
+            check_columns(self, self._frame_names, source.shape[1], source.names)
+            return frame
+        if gpu_of(X) is not None:
+            array = open_table(X).block
+            return validate_data(self, array, reset=fitting, skip_check_array=True)
+        X = X if frame is None else frame
         if np.ma.is_masked(X):
-            X = inputs.check_table(self, X, fitting)
+            X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
+        lenient = {"dtype": None, "ensure_all_finite": False, "allow_nd": True}
         return validate_data(self, X, reset=fitting, accept_sparse=["csr", "csc"], **lenient)
 
     def _check_for_prediction(self, X: Any) -> Any:
@@ -153,7 +210,7 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Estimator):  # type:
             y = [each if each.dtype.kind in "iuf" else each.astype(np.float64) for each in y]
         weights = inputs.check_weights(backend, sample_weight, X.shape[0])
         table = y[0] if len(y) == 1 else np.column_stack(y)
-        return HostData(on_host(X), table, outputs, classes, *weights)
+        return HostData(handover.to_host(X), table, outputs, classes, *weights)
 
     def _note_classes(self, classes: Classes | None) -> None:
         if classes is not None:
@@ -173,11 +230,8 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Estimator):  # type:
             vars(placed).update(self._overrides())
             return placed._on_device(X, steps, width, job)
         with HostBackend() as backend:
-            return like(X, job(backend, on_host(X)))
-
-
-def on_host(array: Any) -> Any:
-    return array if gpu_of(array) is None else as_gpu_array(array, "input").get()
+            where = X.matrix if isinstance(X, handover.ReadTable) else X
+            return like(where, job(backend, handover.to_host(X)))
 
 
 def seeded_clone(template: Any, seed: int) -> Any:

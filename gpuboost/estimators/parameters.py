@@ -1,7 +1,7 @@
 """Checks the parameters that estimators share, and resolves those that depend on the table."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from gpuboost.formulas.hashing import KEY_RANGE
 from gpuboost.tree.orders import TreeShape
 
 Seed = int | np.random.RandomState | None
+Marks = Collection[Any] | None  # of categorical_features
 # No table has this many rows, and a larger limit might not fit a kernel's integers.
 _UNREACHABLE = 2**31
 
@@ -29,6 +30,15 @@ def _is_int(value: Any) -> bool:
 
 def _is_real(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _are_marks(value: Any) -> bool:
+    is_listing = isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping)
+    if not is_listing or getattr(value, "ndim", 1) != 1:
+        return False
+    return all(map(BOOLEAN.accepts, value)) or all(
+        isinstance(each, str) or (_is_int(each) and each >= 0) for each in value
+    )
 
 
 def integer(low: int, high: float = math.inf) -> Rule:
@@ -91,6 +101,11 @@ RULES = {
     "verbose": either(integer(0), BOOLEAN),
     "l2_regularization": NOT_NEGATIVE,
     "max_bins": integer(2, 255),
+    "categorical_features": either(
+        Rule("a list of column names or positions, or a boolean mask", _are_marks),
+        one_of("from_dtype", None),
+    ),
+    "unknown_categories": one_of("missing", "error"),
     "n_jobs": either(Rule("a non-zero integer", lambda n: _is_int(n) and n != 0), NONE),
     "device": Rule(
         "'auto', 'cpu', 'cuda' or 'cuda:N'",

@@ -17,6 +17,9 @@ from sklearn.utils.validation import check_is_fitted
 from gpuboost.backends.cuda.arrays import gpu_of
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import Array, Routes
+from gpuboost.data.recoding import read_table
+from gpuboost.data.schema import Schema
+from gpuboost.data.sources import open_table
 from gpuboost.estimators import inputs, parameters
 from gpuboost.estimators.base import documented
 from gpuboost.estimators.cart import (
@@ -28,6 +31,7 @@ from gpuboost.estimators.cart import (
     CartEstimator,
     CartRegressor,
 )
+from gpuboost.estimators.features import TABLE_ATTRIBUTES
 from gpuboost.estimators.outputs import Classes
 from gpuboost.estimators.placement import host_loop_backend, like
 from gpuboost.model.grove import Grove
@@ -50,9 +54,8 @@ _SHARED = f"""splitter : "best" or "random", default="best"
         Each feature's share of the fall in impurity.
     device_ : str
         Where the fit ran: "cpu" or "cuda:N".
-    max_features_, n_features_in_, n_outputs_ : int
-    feature_names_in_ : ndarray
-        Only after fitting on a frame with string column names."""
+    max_features_, n_outputs_ : int
+    {TABLE_ATTRIBUTES}"""
 
 
 @cache
@@ -76,7 +79,7 @@ class Tree(CartEstimator):
     __metadata_request__fit: ClassVar = NOT_METADATA
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
-        """Fit to ``X`` (rows, columns), in which NaN means missing, and ``y`` (rows[, outputs])."""
+        """Fit to ``X`` (rows, columns), which may have blanks, and ``y`` (rows[, outputs])."""
         return self._fit_or_restore(X, y, sample_weight)
 
     @property
@@ -140,11 +143,11 @@ class Tree(CartEstimator):
         pruned.grove_, pruned._last = nodes.collapse(collapsed)[0], _LastView()
         return pruned
 
-    def member(self, seed: int, tree: Grove, n_features: int, classes: Classes | None) -> Self:
+    def member(self, seed: int, tree: Grove, schema: Schema, classes: Classes | None) -> Self:
         """A fitted copy that holds a tree which an ensemble has grown with these parameters."""
         own = {name: getattr(self, name) for name in _parameter_names(type(self))}
         member = type(self)(**own | {"random_state": seed})
-        member.n_features_in_ = n_features
+        member.n_features_in_, member._schema = schema.n_columns, schema
         member._adopt(tree, classes)
         return member
 
@@ -234,6 +237,8 @@ class DecisionTreeClassifier(Tree, CartClassifier):
         max_bins: int | None = None,
         n_jobs: int | None = None,
         device: str = "auto",
+        categorical_features: parameters.Marks = None,
+        unknown_categories: str = "missing",
     ) -> None:
         parameters.store(**locals())
 
@@ -272,12 +277,14 @@ class DecisionTreeRegressor(Tree, CartRegressor):
         max_bins: int | None = None,
         n_jobs: int | None = None,
         device: str = "auto",
+        categorical_features: parameters.Marks = None,
+        unknown_categories: str = "missing",
     ) -> None:
         parameters.store(**locals())
 
     def _compute_partial_dependence_recursion(self, grid: Any, features: Any) -> Array:
         """scikit-learn's ``partial_dependence`` calls this on whatever passes for its tree."""
-        points = np.asarray(grid, np.float64)
+        points = read_table(open_table(grid), self._schema.select(features), False).astype(float)
         return np.array([self.tree_.partial_dependence(point, features) for point in points])
 
 

@@ -50,6 +50,8 @@ BAD_PARAMETERS = {
     "update": ["exact"],
     "n_jobs": [0, 1.5],
     "device": ["gpu", "cuda:", "cuda:-1", 0],
+    "categorical_features": ["town", 0, [-1], [0.5], [True, 1], [[0]], {"a": 1}],
+    "unknown_categories": ["ignore", None],
 }
 
 
@@ -79,9 +81,7 @@ BAD_DATA = {
     "masked y": ({"y": np.ma.masked_equal(Y, 0)}, "y has masked values"),
     "NaN among text": ({"y": ["0", "1"] * 19 + ["0", np.nan]}, "y (must hold|contains NaN)"),
     "NaT in y": ({"y": with_first("NaT", Y.astype("m8[s]"))}, "y must hold"),
-    "dates in X": ({"X": pd.DataFrame({"a": ONES, "day": Y.astype("M8[s]")})}, r"X .*\['day'\]"),
-    "a text column": ({"X": pd.DataFrame({"a": ONES, "town": "Leeds"})}, r"X .*\['town'\]"),
-    "text in X": ({"X": np.full((40, 3), "tall")}, "tall"),
+    "lists in X": ({"X": pd.DataFrame({"a": ONES, "tags": [[1]] * 40})}, "'tags' of X"),
 }
 
 
@@ -100,6 +100,7 @@ def test_scikit_learns_checks(estimator, check):
 def test_defaults_are_scikit_learns(kind):
     ours, theirs = kind().get_params(), getattr(ensemble, kind.__name__)().get_params()
     added = {"l2_regularization": 0, "max_bins": 255, "update": "gradient", "device": "auto"}
+    added |= {"categorical_features": None, "unknown_categories": "missing"}
     assert ours == theirs | added | {"min_impurity_split": None, "n_jobs": None}
 
 

@@ -61,6 +61,8 @@ BAD_PARAMETERS = {
     "max_bins": [1, 256],
     "n_jobs": [0],
     "device": ["gpu"],
+    "categorical_features": ["town"],
+    "unknown_categories": ["ignore"],
 }
 few_members = pytest.mark.filterwarnings("ignore:Some inputs do not", "ignore:When fitting")
 

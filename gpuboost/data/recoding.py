@@ -1,0 +1,170 @@
+"""From a user's table to the matrix of floats that the engine reads."""
+
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.cuda.arrays import gpu_of, on_host, to_gpu
+from gpuboost.backends.layout import Array
+from gpuboost.data.columns import HEAD, Column, Kind, TableError, with_codes
+from gpuboost.data.schema import Levels, Schema, as_given
+from gpuboost.data.sources import Source
+
+# float32 holds every integer up to this.
+_WHOLE_IN_FLOAT32 = 2**24
+_NO_LEVELS = Levels(())
+
+Convert = Callable[[int, Column], NDArray[Any]]  # a position and its column, to a number a row
+
+
+def learn_table(source: Source, is_marked: NDArray[np.bool_]) -> tuple[Array, Schema]:
+    """The matrix of a training table, and its schema. Marked columns are categories."""
+    kinds, is_categorical = np.zeros(len(is_marked), np.uint8), is_marked.copy()
+    levels: dict[int, Levels] = {}
+
+    def convert(at: int, column: Column) -> NDArray[Any]:
+        if column.is_blank():
+            kinds[at] = Kind.BLANKS
+            if is_marked[at]:
+                levels[at] = Levels(())
+            return np.full(source.shape[0], np.nan, np.float32)
+        kinds[at] = column.kind
+        if not (is_marked[at] or column.is_category):
+            return column.numbers()
+        if is_marked[at] and column.is_ordered:
+            column = _without_order(column)
+        column, is_categorical[at] = with_codes(column), not column.is_ordered
+        levels[at] = _find_levels(column)
+        return _level_numbers(column, levels[at], refuses_unknown=False)
+
+    special = is_marked if source.block is None else is_marked | _may_be_blank(source.block)
+    # A blank column is read only to note its kind, which needs no copy of the block.
+    for at in np.flatnonzero(special & ~is_marked).tolist():
+        convert(at, source.read(at))
+    matrix = _matrix(source, np.flatnonzero(is_marked).tolist(), convert, source.labels)
+    return matrix, Schema(source.names, kinds, is_categorical, (*levels,), (*levels.values(),))
+
+
+def read_table(source: Source, schema: Schema, refuses_unknown: bool) -> Array:
+    """The matrix of a later table, which has the schema's number of columns."""
+    levels = schema.levels_by_column()
+
+    def convert(at: int, column: Column) -> NDArray[Any]:
+        kind = schema.kinds.item(at)
+        if column.kind == kind or (kind, column.kind) == (Kind.BLANKS, Kind.NUMBERS):
+            if at not in levels:
+                return column.numbers()
+            return _level_numbers(with_codes(column), levels[at], refuses_unknown)
+        if kind == Kind.BLANKS and (column.is_category or at in levels):
+            return _level_numbers(with_codes(column), _NO_LEVELS, refuses_unknown)
+        if kind == Kind.BLANKS or column.is_blank():
+            return np.full(source.shape[0], np.nan, np.float32)
+        raise TableError(
+            f"holds {column.kind.name.lower()}, but it held {Kind(kind).name.lower()} in fit"
+        )
+
+    special = {*schema.recoded, *np.flatnonzero(schema.kinds > Kind.BLANKS).tolist()}
+    return _matrix(source, sorted(special), convert, schema.names or source.labels)
+
+
+def _find_levels(column: Column) -> Levels:
+    present = column.values[~column.missing_values()]
+    if column.kind == Kind.TEXT:
+        texts = dict.fromkeys(present.tolist())
+        return Levels(tuple(texts if column.is_ordered else sorted(texts)))
+    distinct, firsts = np.unique(present, return_index=True)
+    if column.is_ordered:
+        distinct = present[np.sort(firsts)]
+    # One dtype for the same values, whatever held them.
+    is_whole = (np.abs(distinct.astype(np.float64)) < 2**63).all() and not (distinct % 1).any()
+    other = np.float64 if distinct.dtype.kind == "f" else f"{distinct.dtype.kind}8"
+    return Levels(distinct.astype(np.int64 if is_whole else other))
+
+
+def _without_order(column: Column) -> Column:
+    is_unused = np.ones(len(column.values), bool)
+    is_unused[column.codes] = False
+    return column._replace(masked=column.missing_values() | is_unused, is_ordered=False)
+
+
+def _level_numbers(column: Column, levels: Levels, refuses_unknown: bool) -> NDArray[Any]:
+    """Looks up each entry of the column's dictionary, and never each row."""
+    is_present = ~column.missing_values()
+    dtype = np.float32 if len(levels.values) <= _WHOLE_IN_FLOAT32 else np.float64
+    found = map(levels.places().get, column.values[is_present].tolist(), repeat(np.nan))
+    numbers = np.full(len(is_present), np.nan, dtype)
+    numbers[is_present] = np.fromiter(found, dtype)
+    if refuses_unknown and (is_unknown := column.by_row(is_present & np.isnan(numbers))).any():
+        first = column.by_row(column.values)[is_unknown][:1]
+        level = as_given(column.kind, first).tolist()[0]
+        raise TableError(
+            f"holds the level {level!r}, which fit never saw, and unknown_categories is 'error'"
+        )
+    return column.by_row(numbers)
+
+
+def _may_be_blank(block: Array) -> NDArray[np.bool_]:
+    return np.asarray(np.isnan(on_host(block[:HEAD, :])).all(axis=0))
+
+
+def _matrix(source: Source, special: list[int], convert: Convert, names: Any) -> Array:
+    """Of a block of numbers, only the ``special`` columns are converted. Every fault is named."""
+    faults = []
+
+    def converted(at: int) -> NDArray[Any]:
+        try:
+            return convert(at, source.read(at))
+        except TableError as error:
+            faults.append(f"Column {at if names is None else names[at]!r} of X {error}.")
+            return np.zeros(source.shape[0], np.float32)
+
+    if source.block is None:
+        matrix = _stack(source.shape, map(converted, range(source.shape[1])))
+        matrix = matrix if source.gpu is None else to_gpu(matrix, source.gpu)
+    else:
+        matrix = _patch(source.block, {at: converted(at) for at in special})
+    if faults:
+        more = [f"And {len(faults) - 10} more columns."] if len(faults) > 10 else []
+        raise TableError("\n".join(faults[:10] + more))
+    return matrix
+
+
+def _stack(shape: tuple[int, ...], columns: Iterable[NDArray[Any]]) -> NDArray[Any]:
+    """float32 until a column needs more. Only one column is held at a time."""
+    matrix: NDArray[Any] = np.empty(shape, np.float32, order="F")
+    for at, values in enumerate(columns):
+        if matrix.dtype == np.float32 and not _fits_float32(values):
+            matrix, narrow = np.empty(shape, np.float64, order="F"), matrix[:, :at]
+            matrix[:, :at] = narrow
+            del narrow
+        matrix[:, at] = values
+    return matrix
+
+
+def _patch(block: Array, columns: dict[int, NDArray[Any]]) -> Array:
+    """The block as floats on its device, with these columns replaced. It is copied if need be."""
+    gpu = gpu_of(block)
+    with nullcontext() if gpu is None else block.device:
+        is_double = block.dtype.kind == "f" and block.dtype.itemsize > 4
+        is_single = not is_double and all(map(_fits_float32, (block, *columns.values())))
+        dtype = np.dtype(np.float32 if is_single else np.float64)
+        if block.dtype == dtype and not columns and (gpu is not None or block.flags.aligned):
+            return block
+        matrix = block.astype(dtype)
+        for at, values in columns.items():
+            matrix[:, at] = values if gpu is None else to_gpu(values.astype(dtype), gpu)
+        return matrix
+
+
+def _fits_float32(values: Array) -> bool:
+    if values.dtype.itemsize <= (4 if values.dtype.kind == "f" else 2):
+        return True
+    if values.dtype.kind != "f":
+        return max(-int(values.min()), int(values.max())) <= _WHOLE_IN_FLOAT32
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        parts = (values[:HEAD], values) if len(values) > HEAD else (values,)
+        return all(((part.astype(np.float32) == part) | np.isnan(part)).all() for part in parts)
