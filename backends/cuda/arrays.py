@@ -32,7 +32,8 @@ def as_gpu_array(data: Any, name: str) -> Array:
 
 def on_host(data: Any) -> Any:
     """A NumPy copy of an array on a GPU, and anything else as it is."""
-    return data if gpu_of(data) is None else as_gpu_array(data, "input").get()
+    # Any other order would be made on the GPU first.
+    return data if gpu_of(data) is None else as_gpu_array(data, "input").get(order="A")
 
 
 def to_gpu(array: Array, number: int) -> Array:
