@@ -9,6 +9,7 @@ Array: TypeAlias = Any  # of the backend's namespace
 Reduction: TypeAlias = Literal["sum", "max"]
 
 MAX_CODES = 256
+MAX_LEVEL_CODES = 2**15  # of an unbundled feature, which bounds the histograms
 # As an input of a formula, this stands for each row's number.
 ROW_NUMBER = None
 
@@ -19,10 +20,10 @@ DEPTH = 2
 BEGIN, END = 3, 4  # its positions in Growth.rows; an idle node has none
 PARENT = 5
 CHILD = 6  # its left child, which the right one follows; 0 until it is expanded
-SLOT = 7  # its histogram
+SLOT = 7  # its histogram; on the sorted route, where in Growth.sets its set may go
 GAIN = 8  # float64 bits, or NO_GAIN if it has no split; then the fields below are 0
 FEATURE = 9
-CUT = 10  # the last code that goes left
+CUT = 10  # the last code that goes left; 0 for a split on levels
 MISSING_LEFT = 11
 THRESHOLD = 12  # float64 bits
 N_FIELDS = 13
@@ -33,6 +34,10 @@ N_LIMITS = 5
 
 # A leaf's threshold is a NaN: these bits plus the leaf's number within its tree.
 LEAF_BITS = 0x7FF8 << 48
+# That of a split on levels is a negative NaN: these bits plus where its set starts. A set is a
+# count and then that many words ``block << 32 | mask``, in rising order, for the members
+# ``32 * block + bit``. They go to the side that missing values and all other levels do not.
+SET_BITS = -1 << 51
 
 
 class Bins(NamedTuple):
@@ -41,6 +46,7 @@ class Bins(NamedTuple):
     offsets: Array  # int64[F + 1]: where each feature's codes start in a histogram
     lowest: Array  # float64[F, MAX_CODES]; NaN past a feature's last code
     highest: Array  # float64[F, MAX_CODES]; infinity past a feature's last code
+    categorical: Array  # uint8[F]: 1 if the feature's codes are levels, which have no order
 
 
 class Codes(NamedTuple):
@@ -50,9 +56,12 @@ class Codes(NamedTuple):
     """
 
     by_row: Array  # uint8[N, padded_width(bundles)]
-    by_feature: Array  # uint8[F, N]
+    by_feature: Array  # uint8[F, N]; uint16 if any is unbundled
     bundles: Array  # int64[bundles + 1]: where each starts in ``digits``
-    digits: Array  # int64[F, 2]: a feature and its place, which rises from 1 within a bundle
+    digits: Array  # int64[any, 2]: a feature and its place, which rises from 1 within a bundle
+    unbundled: Array  # int64[any]: features of too many levels for a byte, which no row holds
+    # Whether a histogram ends with one more bin: the sum of squared gradients, and their number.
+    has_spread: bool = False
 
 
 class Statistics(NamedTuple):
@@ -75,6 +84,8 @@ class Ranks(NamedTuple):
     highest: Array  # float64[codes]
     by_row: Array  # the transpose of by_feature, in the order that the backend prefers
     X: Array | None  # the table itself, if each code stands for one value
+    categorical: Array  # as in Bins
+    levels: Any  # the CodeLevels of a table with categories, on the host; or None
 
 
 class Targets(NamedTuple):
@@ -107,6 +118,10 @@ class Growth(NamedTuple):
     rows: Array
     histograms: Array  # int64[slots, B, S]
     limits: Array  # float64[T, N_LIMITS]
+    # int64: sets of codes. By histograms, node i's starts at ``i * set_words`` and has every block
+    # of its feature. On the sorted route it has the blocks of the node's rows.
+    sets: Array
+    set_words: int  # the most that one takes; 0 if no feature is categorical
 
 
 class Work(NamedTuple):
@@ -136,7 +151,13 @@ class Routes(NamedTuple):
     roots: Array  # int64[trees]
     depths: Array  # int64[trees]
     baseline: Array  # float64[outputs]
+    sets: Array  # int64: sets of levels. A tree's thresholds count from its first word.
+    set_roots: Array  # int64[trees + 1]: where each tree's sets start
     width: int
+
+
+def is_set(threshold_bits: Any) -> Any:
+    return threshold_bits & SET_BITS == SET_BITS
 
 
 def padded_width(n_bundles: int) -> int:

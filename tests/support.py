@@ -36,6 +36,17 @@ def make_table(n_rows, n_features, n_classes=0, *, missing=0.05, dtype="float64"
     return X.astype(dtype), y
 
 
+def make_level_table(n_rows, n_levels, n_classes=0, *, missing=0.05, seed=0):
+    """A numeric column, then one of skewed level numbers for each of `n_levels`."""
+    random = np.random.default_rng([seed, n_rows, *n_levels])
+    columns = [(size * random.random(n_rows) ** 2).astype(int) for size in n_levels]
+    X = np.column_stack([random.normal(size=n_rows), *columns])
+    effects = (random.normal(size=size)[own] for size, own in zip(n_levels, columns, strict=True))
+    y = X[:, 0] + sum(effects) + random.normal(size=n_rows) / 2
+    X[random.random(X.shape) < missing] = np.nan
+    return X, np.argsort(np.argsort(y)) * n_classes // n_rows if n_classes else y
+
+
 def awkward_floats(dtype):
     """Both zeros, subnormals, neighbours, the extremes and both NaNs."""
     limits = np.finfo(dtype)

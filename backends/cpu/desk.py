@@ -16,16 +16,17 @@ from gpuboost.backends.cpu.sorting import COUNTERS
 N_ROWS, N_FEATURES, N_COLUMNS, N_OUTPUTS, N_CHANNELS, CODE_BYTES, LABELLED, CENTRED = range(8)
 VALUES_BY_TREE, WIDE_BITS, DEGREE, N_DRAWN, RANDOM, MIN_LEAF, MIN_SPLIT = range(8, 15)
 PRESORTED, X, X_ROW_BYTES, X_COLUMN_BYTES, X_ITEM_BYTES = range(15, 20)  # the first two may be 0
+LEVEL_CODES = 20  # the most that a categorical feature has, or 0
 # the addresses of its arrays,
-BY_FEATURE, BY_ROW, OFFSETS, LOWEST, HIGHEST, WEIGHTS, VALUES, CHANNELS = range(20, 28)
-NODES, ROWS, LIMITS, FEATURES = range(28, 32)
+BY_FEATURE, BY_ROW, OFFSETS, LOWEST, HIGHEST, WEIGHTS, VALUES, CHANNELS = range(21, 29)
+NODES, ROWS, LIMITS, FEATURES, CATEGORICAL, SETS = range(29, 35)
 # the addresses of the desk's parts,
-FIRST_PART = 32
-CANDIDATES, DIGITS, TOTALS, RUNNING, MISSING, ENDS, NOTHING, ORDER, LEFTS = range(32, 41)
-BINS, MEMBERS, CODES, RECORDS, KEYS, SPARE_KEYS = range(41, 47)
+FIRST_PART = 35
+CANDIDATES, DIGITS, TOTALS, RUNNING, MISSING, ENDS, NOTHING, ORDER, LEFTS = range(35, 44)
+BINS, MEMBERS, CODES, RECORDS, KEYS, SPARE_KEYS, LEVELS = range(44, 51)
 # and what is true of the node in hand.
-SIZE, N_PRESENT, WEIGHT, L2, MIN_WEIGHT, WEIGHT_SCALE, VALUE_SCALE = range(47, 54)
-HEAD_WORDS = 56
+SIZE, N_PRESENT, WEIGHT, L2, MIN_WEIGHT, WEIGHT_SCALE, VALUE_SCALE = range(51, 58)
+HEAD_WORDS = 64
 
 BIN_WORDS = 2**16
 # Room past the end of each part for a last vector. It also keeps their starts in different sets.
@@ -33,7 +34,9 @@ PADDING = 40
 
 
 @lru_cache(maxsize=16)
-def part_sizes(n_rows: int, n_columns: int, n_outputs: int, n_channels: int) -> tuple[int, ...]:
+def part_sizes(
+    n_rows: int, n_columns: int, n_outputs: int, n_channels: int, level_codes: int
+) -> tuple[int, ...]:
     """The words in each part."""
     sizes = [
         5 * LINE,
@@ -43,7 +46,7 @@ def part_sizes(n_rows: int, n_columns: int, n_outputs: int, n_channels: int) -> 
         n_channels * LINE,
         max(BIN_WORDS, 3 * (n_channels + 2)),
     ]
-    sizes += [n_rows // 2, n_rows // 2, n_rows * (1 + n_outputs), n_rows, n_rows]
+    sizes += [n_rows // 2, n_rows // 2, n_rows * (1 + n_outputs), n_rows, n_rows, 5 * level_codes]
     return tuple((size + PADDING) & -8 for size in sizes)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from gpuboost.backends.cpu import desk as on
 from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
 from gpuboost.backends.cpu.desk import floats, longs, shorts
+from gpuboost.backends.cpu.level_rows import draw_level_values, has_levels
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import load_like, pointer, recast
 from gpuboost.backends.cpu.node_rows import gather_codes
@@ -68,7 +69,9 @@ def draw_threshold(desk: Pointer, feature: int, priority: int) -> float:
     """Also fills SPARE_KEYS with the rows' values, or with the lowest of their bins."""
     keep_loops_plain()
     size, codes, values = desk[on.SIZE], shorts(desk, on.CODES), floats(desk, on.SPARE_KEYS)
-    if desk[on.X]:  # reading the values spares a miss in the cache for every code
+    if has_levels(desk, feature):
+        below, above = draw_level_values(desk, feature, priority)
+    elif desk[on.X]:  # reading the values spares a miss in the cache for every code
         start = desk[on.X] + feature * desk[on.X_COLUMN_BYTES]
         if desk[on.X_ITEM_BYTES] == 4:
             below, above = _gather_values(desk, start, np.float32(0), values)

@@ -1,5 +1,7 @@
 """A task reads a block of the table's rows, a column at a time, while they stay in cache."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuboost.backends.cpu.backend import CpuBackend
@@ -26,7 +28,7 @@ def column_keys(backend: CpuBackend, X: Array) -> Array:
 
 def encode(backend: CpuBackend, X: Array, bins: Bins, codes: Codes) -> None:
     team = backend.team
-    _encode(team.summon(), team.scratch, matrix_of(X), bins.offsets, bins.highest, tuple(codes))
+    _encode(team.summon(), team.scratch, matrix_of(X), bins.offsets, bins.highest, codes[:4])
 
 
 @kernel
@@ -47,7 +49,7 @@ def _key_block(
 
 @kernel
 def _encode(
-    board: Array, scratch: Array, X: Matrix, offsets: Array, highest: Array, codes: Codes
+    board: Array, scratch: Array, X: Matrix, offsets: Array, highest: Array, codes: Any
 ) -> None:
     n_tasks = -(-len(codes[0]) // BLOCK_ROWS)
     share(board, n_tasks, _encode_block, (scratch, X, offsets, highest, codes))
@@ -55,7 +57,7 @@ def _encode(
 
 @routine
 def _encode_block(
-    task: int, thread: int, scratch: Array, X: Matrix, offsets: Array, highest: Array, codes: Codes
+    task: int, thread: int, scratch: Array, X: Matrix, offsets: Array, highest: Array, codes: Any
 ) -> None:
     by_row, by_feature, bundles, digits = codes
     (n_rows, width), first = by_row.shape, task * BLOCK_ROWS

@@ -11,6 +11,7 @@ import numpy as np
 from gpuboost.backends.cpu import desk as on
 from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
 from gpuboost.backends.cpu.desk import BIN_WORDS, floats, longs, shorts
+from gpuboost.backends.cpu.level_rows import has_levels, place_rows
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import add_pair, load_like, pointer
 from gpuboost.backends.cpu.node_rows import column_of, gather_codes
@@ -26,16 +27,22 @@ from gpuboost.backends.cpu.sorting import (
 
 
 @routine
-def order_entries(desk: Pointer, feature: int) -> tuple[Pointer, int, int, bool]:
-    """The keys, their number, the code that theirs count from, and whether they stand for bins."""
+def order_entries(desk: Pointer, feature: int, channel: int) -> tuple[Pointer, int, int, bool]:
+    """The keys, their number, the code that theirs count from, and whether they stand for bins.
+
+    Levels have their places in the order of ``channel`` for codes.
+    """
     keep_loops_plain()
     size, codes, keys = desk[on.SIZE], shorts(desk, on.CODES), longs(desk, on.KEYS)
     n_codes = longs(desk, on.OFFSETS)[feature + 1] - longs(desk, on.OFFSETS)[feature]
-    if _is_plain(desk) and n_codes <= min(size, BIN_WORDS // 2):
+    if has_levels(desk, feature):
+        place_rows(desk, feature, channel)
+    elif _is_plain(desk) and n_codes <= min(size, BIN_WORDS // 2):
         return keys, _sum_column(desk, feature, n_codes), 0, True
-    if desk[on.PRESORTED] and size == desk[on.N_ROWS]:
+    elif desk[on.PRESORTED] and size == desk[on.N_ROWS]:
         return pointer(longs(desk, on.PRESORTED), feature * (size + 1)), size, 0, False
-    gather_codes(desk, feature, shorts(desk, on.MEMBERS), size)
+    else:
+        gather_codes(desk, feature, shorts(desk, on.MEMBERS), size)
     counters, marked = shorts(desk, on.DIGITS), shorts(desk, on.SPARE_KEYS)
     base, top = survey(codes, size, marked) if size <= FEW_KEYS else survey(codes, size, None)
     base = min(base, top)

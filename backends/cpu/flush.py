@@ -43,11 +43,11 @@ def flush_bundle(
                     sums[code * n_words + word] = total
                 for at in range(place * n_words if code else 0):
                     cells[at] += own[at]
-        _write_bins(sums, n_codes, pointer(slot, offsets[feature] * n_statistics), form)
+        write_bins(sums, n_codes, pointer(slot, offsets[feature] * n_statistics), form)
 
 
 @routine
-def _write_bins(cells: Pointer, n_codes: int, bins: Pointer, form: Any) -> None:
+def write_bins(cells: Pointer, n_codes: int, bins: Pointer, form: Any) -> None:
     words, packed, n_statistics, adding = form
     if len(words) == 1:  # constants let the commonest case vectorise
         packed, n_statistics = True, 2

@@ -28,6 +28,7 @@ from gpuboost.backends.cpu.tiles import (
     TILE_BUNDLES,
     add_rows,
 )
+from gpuboost.backends.cpu.unbundled import sum_unbundled
 from gpuboost.backends.layout import BEGIN, END, TREE, Array, Bins, Codes, Growth, Statistics, Work
 from gpuboost.formulas.fixed_point import PACKED_ROWS
 
@@ -60,7 +61,10 @@ def histogram(
         locks,
         (codes.bundles, codes.digits, bins.offsets),
     )
-    _histogram(team.summon(), team.scratch, growth.nodes, tuple(work), source, target)
+    if n_bundles:
+        _histogram(team.summon(), team.scratch, growth.nodes, tuple(work), source, target)
+    if codes.has_spread or len(codes.unbundled):
+        sum_unbundled(backend, codes, bins, statistics, growth, work)
 
 
 @kernel

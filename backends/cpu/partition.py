@@ -9,10 +9,21 @@ from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
 from gpuboost.backends.cpu.members import Pointer, count_parts, node_at, piece_of, rows_at
 from gpuboost.backends.cpu.memory import addresses_of, pointer, prefetch, recast
-from gpuboost.backends.cpu.sieve import LANES, code_side, mark_sides, sift
+from gpuboost.backends.cpu.sets import is_set, side_in
+from gpuboost.backends.cpu.sieve import LANES, code_side, mark_set_sides, mark_sides, sift
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
 from gpuboost.backends.cpu.translate import inline
-from gpuboost.backends.layout import BEGIN, CHILD, DEPTH, END, GAIN, Array, Growth
+from gpuboost.backends.layout import (
+    BEGIN,
+    CHILD,
+    DEPTH,
+    END,
+    GAIN,
+    SET_BITS,
+    THRESHOLD,
+    Array,
+    Growth,
+)
 from gpuboost.formulas import hashing
 from gpuboost.formulas.splitting import NO_GAIN
 
@@ -28,7 +39,7 @@ def partition(
     backend: CpuBackend, by_feature: Array, growth: Growth, parents: Array, first_child: int
 ) -> None:
     team, half = backend.team, len(growth.rows) // 2
-    state = team.scratch, by_feature, growth.nodes, growth.rows
+    state = team.scratch, by_feature, growth.nodes, growth.rows, growth.sets
     counts = np.empty(
         _count_parts(team.n_threads, by_feature, len(parents)) * len(parents), np.int64
     )
@@ -39,7 +50,7 @@ def assign_leaves(
     backend: CpuBackend, by_feature: Array, growth: Growth, n_nodes: int, leaves: Array
 ) -> None:
     team = backend.team
-    state = team.scratch, by_feature, growth.nodes, growth.rows
+    state = team.scratch, by_feature, growth.nodes, growth.rows, growth.sets
     n_parts = _count_parts(team.n_threads, by_feature, n_nodes)
     _assign_leaves(team.summon(), state, n_nodes, n_parts, leaves)
 
@@ -109,7 +120,7 @@ def _sides_at(sides: Array, begin: int, first: int) -> Pointer:
 def _find_sides(
     task: int, thread: int, state: Any, parents: Array, n_parts: int, sides: Array, counts: Array
 ) -> None:
-    scratch, by_feature, nodes, rows = state
+    scratch, by_feature, nodes, rows, sets = state
     node, n_right = node_at(nodes, parents[task % len(parents)]), 0
     begin, size = piece_of(node, task, len(parents), n_parts, MIN_PIECE_ROWS)
     spare = recast(pointer(scratch, thread * SCRATCH_WORDS), np.int32)
@@ -120,7 +131,11 @@ def _find_sides(
         n_members = min(BLOCK_ROWS, begin + size - first)
         members = rows_at(rows, node, by_feature.shape[1], first, n_members, spare)
         own_sides = _sides_at(sides, begin, first)
-        n_right += mark_sides(column, cut, missing_left, members, n_members, own_sides)
+        if is_set(node[THRESHOLD]):
+            words = pointer(sets, node[THRESHOLD] - SET_BITS)
+            n_right += mark_set_sides(column, words, missing_left, members, n_members, own_sides)
+        else:
+            n_right += mark_sides(column, cut, missing_left, members, n_members, own_sides)
     counts[task] = n_right
 
 
@@ -134,7 +149,7 @@ def _move_rows(
     sides: Array,
     rights_so_far: Array,
 ) -> None:
-    scratch, by_feature, nodes, rows = state
+    scratch, by_feature, nodes, rows, _ = state
     node = node_at(nodes, parents[task % len(parents)])
     begin, size = piece_of(node, task, len(parents), n_parts, MIN_PIECE_ROWS)
     if size == 0 or node[GAIN] == NO_GAIN:
@@ -160,7 +175,7 @@ def _assign_leaves(board: Array, state: Any, n_nodes: int, n_parts: int, leaves:
 def _label_rows(
     task: int, thread: int, state: Any, n_nodes: int, n_parts: int, leaves: Array
 ) -> None:
-    scratch, by_feature, nodes, rows = state
+    scratch, by_feature, nodes, rows, sets = state
     number, n_rows = task % n_nodes, by_feature.shape[1]
     node = node_at(nodes, number)
     if node[CHILD]:
@@ -175,7 +190,12 @@ def _label_rows(
         if node[GAIN] == NO_GAIN:
             for at in range(n_members):
                 labels[members[at]] = 2 * number
-            continue
-        for at in range(n_members):
-            row = np.int64(members[at])
-            labels[row] = 2 * number + code_side(column[row], cut, missing_left)
+        elif is_set(node[THRESHOLD]):
+            words = pointer(sets, node[THRESHOLD] - SET_BITS)
+            for at in range(n_members):
+                row = np.int64(members[at])
+                labels[row] = 2 * number + side_in(words, np.int64(column[row]), missing_left)
+        else:
+            for at in range(n_members):
+                row = np.int64(members[at])
+                labels[row] = 2 * number + code_side(column[row], cut, missing_left)

@@ -9,6 +9,7 @@ from numba import types
 from gpuboost.backends.cpu.compiling import intrinsic, routine
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import INT32, emit_prefetch, pointer
+from gpuboost.backends.cpu.sets import side_in
 from gpuboost.backends.cpu.translate import Emitter, inline
 from gpuboost.formulas import splitting
 from gpuboost.formulas.trace import trace
@@ -81,6 +82,21 @@ def mark_sides(
             last |= code_side(column[rows[at]], cut, missing_left) << at % LANES
         sides[size // LANES] = last
         n_right += _count_bits(last)
+    return n_right
+
+
+@routine
+def mark_set_sides(
+    column: Pointer, words: Pointer, missing_left: int, rows: Pointer, size: int, sides: Pointer
+) -> int:
+    """``mark_sides`` for a split on levels."""
+    n_right = 0
+    for first in range(0, size, LANES):
+        bits = 0
+        for at in range(min(LANES, size - first)):
+            bits |= side_in(words, np.int64(column[rows[first + at]]), missing_left) << at
+        sides[first // LANES] = bits
+        n_right += _count_bits(bits)
     return n_right
 
 

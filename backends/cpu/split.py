@@ -7,6 +7,7 @@ import numpy as np
 from gpuboost.backends import layout
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
+from gpuboost.backends.cpu.level_bins import PLACED, best_subset_gain, store_placed_set
 from gpuboost.backends.cpu.members import Pointer, built_node, node_at, size_of
 from gpuboost.backends.cpu.memory import pointer, recast
 from gpuboost.backends.cpu.scan import best_gain, locate
@@ -15,9 +16,11 @@ from gpuboost.backends.cpu.translate import inline
 from gpuboost.backends.layout import MAX_CODES, TREE, Array, Bins, Growth, Statistics, Work
 from gpuboost.formulas import hashing, splitting
 from gpuboost.formulas.hashing import KEY_RANGE
+from gpuboost.formulas.levels import MAX_PLACES, square_unit
 from gpuboost.formulas.splitting import NO_GAIN
 
 TASK_FEATURES = 16
+TASK_SET_WORDS = 4  # a feature of many levels is work enough for a task
 
 feature_priority = inline(hashing.feature_priority)
 midpoint = inline(splitting.midpoint)
@@ -32,9 +35,13 @@ def split_histograms(
     n_drawn: int,
 ) -> None:
     team, gains = backend.team, np.empty((work.n_nodes, len(bins.lowest)), np.int64)
-    search = team.scratch, growth.histograms, bins.offsets, growth.limits, statistics.packed
+    search: Any = team.scratch, growth.histograms, bins.offsets, growth.limits, statistics.packed
+    n_rows = statistics.targets.shape[1]
+    search += bins.categorical, square_unit(statistics.packed, n_rows), n_rows
+    n_parts = -(-len(bins.lowest) // TASK_FEATURES)
+    search += (min(len(bins.lowest), max(n_parts, growth.set_words // TASK_SET_WORDS)),)
     rows = growth.rows, statistics.planes, statistics.targets
-    choice = n_drawn, bins.lowest, bins.highest
+    choice = n_drawn, bins.lowest, bins.highest, growth.sets, growth.set_words
     _split_histograms(team.summon(), growth.nodes, tuple(work), gains, search, rows, choice)
 
 
@@ -43,14 +50,18 @@ def _split_histograms(
     board: Array, nodes: Array, work: Work, gains: Array, search: Any, rows: Any, choice: Any
 ) -> None:
     first_node, n_jobs, paired, first_slot = work
+    histograms, offsets = search[1], search[2]
     for index in range(len(gains)):
         number, job = first_node + index, index >> paired
         node, slot = node_at(nodes, number), first_slot + job
         if number != built_node(nodes, first_node, paired, job):
             slot = nodes[node[layout.PARENT], layout.SLOT]
         node[layout.SLOT] = slot if size_of(nodes, number) else 0
-    n_tasks = n_jobs * -(-gains.shape[1] // TASK_FEATURES)
-    share(board, n_tasks, _scan_features, (nodes, work, gains, search))
+        # Every task reads the spread, so it is derived first.
+        is_derived = slot != first_slot + job and size_of(nodes, number) > 0
+        for at in range(2 if is_derived and offsets[-1] < histograms.shape[1] else 0):
+            histograms[slot, -1, at] -= histograms[first_slot + job, -1, at]
+    share(board, n_jobs * search[-1], _scan_features, (nodes, work, gains, search))
     share(board, len(gains), _choose_split, (nodes, first_node, gains, search, rows, choice))
 
 
@@ -65,9 +76,9 @@ def _scan_features(
 ) -> None:
     """Derives the bins that were not built, and writes to ``gains`` [nodes, features]."""
     first_node, n_jobs, paired, first_slot = work
-    scratch, histograms, offsets, limits, packed = search
+    scratch, histograms, offsets, n_parts = search[0], search[1], search[2], search[-1]
     n_features, n_statistics = gains.shape[1], histograms.shape[2]
-    n_parts, spare = -(-n_features // TASK_FEATURES), pointer(scratch, thread * SCRATCH_WORDS)
+    spare = pointer(scratch, thread * SCRATCH_WORDS)
     job, part = task % n_jobs, task // n_jobs  # so a thread keeps to the same features
     for feature in range(part * n_features // n_parts, (part + 1) * n_features // n_parts):
         n_codes = offsets[feature + 1] - offsets[feature]
@@ -80,10 +91,21 @@ def _scan_features(
             if node[layout.SLOT] != first_slot + job:
                 for at in range(n_codes * n_statistics):
                     bins[at] -= built[at]
-            own_limits = pointer(limits, layout.N_LIMITS * node[TREE])
-            gains[index, feature] = best_gain(
-                bins, n_codes, n_statistics, own_limits, packed, spare
-            )
+            gains[index, feature] = _score(node, feature, search, spare)[1]
+
+
+@routine
+def _score(node: Pointer, feature: int, search: Any, spare: Pointer) -> Any:
+    """What ``best_subset_gain`` returns. A numeric feature has no levels."""
+    _, histograms, offsets, limits, packed, categorical, unit, n_rows, _ = search
+    bins = _bins_of(histograms, node[layout.SLOT], offsets[feature])
+    given = bins, offsets[feature + 1] - offsets[feature], histograms.shape[2]
+    own_limits = pointer(limits, layout.N_LIMITS * node[TREE])
+    if categorical[feature]:
+        spread = _bins_of(histograms, node[layout.SLOT], histograms.shape[1] - 1), unit, n_rows
+        return best_subset_gain(*given, own_limits, packed, spread, spare)
+    gain = best_gain(*given, own_limits, packed, spare)
+    return gain, gain, 0
 
 
 @routine
@@ -98,8 +120,8 @@ def _choose_split(
     choice: Any,
 ) -> None:
     """Overwrites the node's fields from GAIN on."""
-    scratch, histograms, offsets, limits, packed = search
-    n_drawn, all_lowest, all_highest = choice
+    scratch, histograms, offsets, _, packed = search[:5]
+    n_drawn, all_lowest, all_highest, sets, set_words = choice
     node, n_features = node_at(nodes, first_node + index), gains.shape[1]
     for field in range(layout.GAIN, layout.N_FIELDS):
         node[field] = NO_GAIN if field == layout.GAIN else 0
@@ -113,23 +135,23 @@ def _choose_split(
 
     n_codes = offsets[feature + 1] - offsets[feature]
     spare = pointer(scratch, thread * SCRATCH_WORDS)
-    bins = _bins_of(histograms, node[layout.SLOT], offsets[feature])
-    gain = best_gain(
-        bins,
-        n_codes,
-        histograms.shape[2],
-        pointer(limits, layout.N_LIMITS * node[TREE]),
-        packed,
-        spare,
-    )
-    code, following, missing_left = locate(bins, n_codes, histograms.shape[2], gain, spare)
+    bins, n_places = _bins_of(histograms, node[layout.SLOT], offsets[feature]), n_codes
+    gain, node[layout.GAIN], n_levels = _score(node, feature, search, spare)
+    if n_levels:
+        bins, n_places = pointer(spare, PLACED), 1 + min(n_levels, MAX_PLACES)
+    code, following, missing_left = locate(bins, n_places, histograms.shape[2], gain, spare)
+    node[layout.FEATURE], node[layout.MISSING_LEFT] = feature, missing_left
+    if n_levels:
+        start = (first_node + index) * set_words
+        store_placed_set(pointer(sets, start), n_codes, n_levels, code, missing_left, spare)
+        node[layout.THRESHOLD] = layout.SET_BITS + start
+        return
     lowest = pointer(all_lowest, feature * MAX_CODES)
     highest = pointer(all_highest, feature * MAX_CODES)
     threshold = np.inf if following == code else midpoint(highest[code], lowest[following])
     while code + 1 < n_codes and lowest[code + 1] <= threshold:
         code += 1
-    node[layout.GAIN], node[layout.FEATURE] = gain, feature
-    node[layout.CUT], node[layout.MISSING_LEFT] = code, missing_left
+    node[layout.CUT] = code
     recast(node, np.float64)[layout.THRESHOLD] = (
         highest[code] if highest[code] > threshold else threshold
     )

@@ -12,6 +12,7 @@ from gpuboost.backends.cpu.criteria import programs_of
 from gpuboost.backends.cpu.desk import floats, longs, shorts
 from gpuboost.backends.cpu.draws import draw_threshold, order_features
 from gpuboost.backends.cpu.entries import order_entries, order_sides
+from gpuboost.backends.cpu.level_rows import count_orderings, has_levels, store_set
 from gpuboost.backends.cpu.members import Pointer, size_of
 from gpuboost.backends.cpu.memory import addresses_of, atomic_add, pointer, prefetch, recast
 from gpuboost.backends.cpu.node_rows import fetch_ahead, gather_codes, lay_out_rows, rows_of
@@ -39,12 +40,13 @@ from gpuboost.backends.layout import (
 from gpuboost.formulas import criteria
 from gpuboost.formulas.criteria import Criterion
 from gpuboost.formulas.fixed_point import wide_bits
+from gpuboost.formulas.levels import BLOCK_BITS
 from gpuboost.formulas.splitting import NO_GAIN
 
 # A task has its nodes, which part of the features it takes, and how many parts have ended;
 FIRST, STOP, PART, N_PARTS, N_ENDED = range(5)
 # then the best split so far.
-BEST_GAIN, PRIORITY, COLUMN, CODE, MISSING_LEFT = range(5, 10)
+BEST_GAIN, PRIORITY, COLUMN, CHANNEL, CODE, MISSING_LEFT = range(5, 11)
 TASK_WORDS = 16
 TASKS_PER_THREAD = 32
 ROOTS_BEFORE_PRESORTING = 2
@@ -70,11 +72,14 @@ def split_rows(
     numbers += ranks.by_feature.itemsize, targets.labelled, targets.centred, n_lines > 1
     numbers += wide_bits(n_rows), criterion.degree, *rule[1:], presorted
     numbers += (0, 0, 0, 0) if X is None else (X.ctypes.data, *X.strides, X.itemsize)
+    level_codes = growth.set_words << BLOCK_BITS
+    numbers += (level_codes,)
     arrays: Any = *targets[:3], growth.nodes, growth.rows, growth.limits, rule.features
+    arrays += ranks.categorical, growth.sets
     # As bytes, so that the width of the codes needs no compilation of its own.
     arrays = ranks.by_feature.view(np.uint8), ranks.by_row.view(np.uint8), *ranks[1:4], *arrays
 
-    sizes = on.part_sizes(n_rows, n_columns, n_outputs, n_channels)
+    sizes = on.part_sizes(n_rows, n_columns, n_outputs, n_channels, level_codes)
     desks = backend.spare_bytes(8 * team.n_threads * (on.HEAD_WORDS + sum(sizes))).view(np.int64)
     tasks = np.zeros((TASKS_PER_THREAD * team.n_threads, TASK_WORDS), np.int64)
     span = work.first_node, work.first_node + work.n_nodes
@@ -188,8 +193,9 @@ def _run_task(
         _store_split(desk, node, task)
     # By now the values behind the codes have reached the cache.
     for number in range(task[FIRST], task[STOP]):
-        if nodes[number * N_FIELDS + GAIN] != NO_GAIN:
-            _place_threshold(desk, pointer(nodes, number * N_FIELDS))
+        node = pointer(nodes, number * N_FIELDS)
+        if node[GAIN] != NO_GAIN and not has_levels(desk, node[FEATURE]):
+            _place_threshold(desk, node)
 
 
 @routine
@@ -201,17 +207,22 @@ def _try_features(
     columns = pointer(longs(desk, on.FEATURES), node[TREE] * desk[on.N_COLUMNS])
     for turn in range(first, stop):
         priority, column = order[turn] >> PLACE_BITS, columns[order[turn] & PLACE_MASK]
-        if desk[on.RANDOM]:
-            keys, size, base, is_binned = order_sides(desk, draw_threshold(desk, column, priority))
-        else:
-            keys, size, base, is_binned = order_entries(desk, column)
-        to_beat = task[BEST_GAIN] - (priority < task[PRIORITY])
-        gain, code, missing_left = scan_entries(programs, desk, keys, size, is_binned, to_beat)
-        if gain > to_beat:
-            task[BEST_GAIN], task[PRIORITY], task[COLUMN] = gain, priority, column
-            task[CODE], task[MISSING_LEFT] = base + code, missing_left
-            if turn >= desk[on.N_DRAWN]:
-                return
+        is_ordered = has_levels(desk, column) and not desk[on.RANDOM]
+        for channel in range(count_orderings(desk) if is_ordered else 1):
+            if desk[on.RANDOM]:
+                entries = order_sides(desk, draw_threshold(desk, column, priority))
+            else:
+                entries = order_entries(desk, column, channel)
+            (keys, size, base, is_binned), to_beat = (
+                entries,
+                task[BEST_GAIN] - (priority < task[PRIORITY]),
+            )
+            gain, code, missing_left = scan_entries(programs, desk, keys, size, is_binned, to_beat)
+            if gain > to_beat:
+                task[BEST_GAIN], task[PRIORITY], task[COLUMN] = gain, priority, column
+                task[CHANNEL], task[CODE], task[MISSING_LEFT] = channel, base + code, missing_left
+        if turn >= desk[on.N_DRAWN] and task[BEST_GAIN] != NO_GAIN:
+            return
 
 
 @routine
@@ -243,8 +254,14 @@ def _store_split(desk: Pointer, node: Pointer, task: Pointer) -> None:
         return
     column, cut, size, codes = task[COLUMN], task[CODE], desk[on.SIZE], shorts(desk, on.CODES)
     node[FEATURE], node[layout.MISSING_LEFT] = column, task[MISSING_LEFT]
+    threshold = draw_threshold(desk, column, task[PRIORITY]) if desk[on.RANDOM] else 0.0
+    if has_levels(desk, column):
+        words = pointer(longs(desk, on.SETS), node[layout.SLOT])
+        split = column, task[CHANNEL], cut, task[MISSING_LEFT]
+        store_set(desk, split, task[PRIORITY], threshold, words)
+        node[CUT], node[THRESHOLD] = 0, layout.SET_BITS + node[layout.SLOT]
+        return
     if desk[on.RANDOM]:
-        threshold = draw_threshold(desk, column, task[PRIORITY])
         values = floats(desk, on.SPARE_KEYS)
         last, highest, is_last = 0, -np.inf, True
         threshold = threshold if cut == 1 else np.inf

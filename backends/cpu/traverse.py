@@ -9,10 +9,11 @@ from gpuboost.backends.cpu.compiling import kernel, routine
 from gpuboost.backends.cpu.matrix import Matrix, matrix_of
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import load_like, pointer, recast
+from gpuboost.backends.cpu.sets import is_set, side_in
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
 from gpuboost.backends.cpu.translate import inline
-from gpuboost.backends.layout import LEAF_BITS, Array, Routes
-from gpuboost.formulas import splitting
+from gpuboost.backends.layout import LEAF_BITS, SET_BITS, Array, Routes
+from gpuboost.formulas import levels, splitting
 
 # Small trees stay in cache beside a small block. A large one must meet many rows at a time.
 MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 128, 2**15
@@ -23,6 +24,7 @@ FIRST_LEVELS, LATER_LEVELS = 12, 4
 # Python sees Ctrl-C only between kernels, so one takes about this many steps down a tree.
 STEPS_AT_ONCE = 2**28
 
+level_of = inline(levels.level_of)
 value_side = inline(splitting.value_side)
 
 
@@ -58,7 +60,8 @@ def _traverse(board: Array, span: tuple[int, int, int], job: Any) -> None:
 @routine
 def _walk_block(task: int, thread: int, span: tuple[int, int, int], job: Any) -> None:
     """Overwrites the block's part of ``raw`` or of ``leaves``, whichever is not empty."""
-    scratch, X, (links, values, roots, depths, baseline, width), raw, leaves = job
+    scratch, X, routes, raw, leaves = job
+    links, values, roots, depths, baseline, sets, set_roots, width = routes
     first = span[0] + task * span[2]
     size, spare = min(span[2], span[1] - first), pointer(scratch, thread * SCRATCH_WORDS)
     for output in range(len(raw)):
@@ -69,7 +72,10 @@ def _walk_block(task: int, thread: int, span: tuple[int, int, int], job: Any) ->
         root, first_output = pointer(links, 2 * roots[tree]), tree * width % max(1, len(raw))
         for done in range(0, size, GROUP_ROWS):
             row, n_rows = first + done, min(GROUP_ROWS, size - done)
-            _walk(X, row, n_rows, root, depths[tree], spare)
+            if set_roots[tree] == set_roots[tree + 1]:
+                _walk(X, row, n_rows, root, None, depths[tree], spare)
+            else:
+                _walk(X, row, n_rows, root, pointer(sets, set_roots[tree]), depths[tree], spare)
             if len(leaves):
                 found = pointer(leaves, tree * leaves.shape[1] + row)
                 for at in range(n_rows):
@@ -82,20 +88,25 @@ def _walk_block(task: int, thread: int, span: tuple[int, int, int], job: Any) ->
 
 
 @routine
-def _walk(X: Matrix, first: int, size: int, root: Pointer, depth: int, leaves: Pointer) -> None:
-    """Overwrite ``leaves`` with each row's leaf, and use three times that memory after them."""
+def _walk(
+    X: Matrix, first: int, size: int, root: Pointer, sets: Pointer, depth: int, leaves: Pointer
+) -> None:
+    """Overwrite ``leaves`` with each row's leaf, and use three times that memory after them.
+
+    ``sets`` is None for a tree with none, which then compiles to a loop with no branch.
+    """
     nodes, starts = pointer(leaves, size), pointer(leaves, 2 * size)
     rows = pointer(leaves, 3 * size)
     for at in range(size):
         starts[at] = X[0] + (first + at) * X[1]
-        nodes[at] = _step(X, starts[at], root, 0)
+        nodes[at] = _step(X, starts[at], root, sets, 0)
     n_levels = min(depth, FIRST_LEVELS) - 1
     for at in range(size if depth > FIRST_LEVELS else 0):
         rows[at] = at
     while size:
         for _ in range(n_levels):
             for at in range(size):
-                nodes[at] = _step(X, starts[at], root, nodes[at])
+                nodes[at] = _step(X, starts[at], root, sets, nodes[at])
         if depth <= FIRST_LEVELS:
             for at in range(size):
                 leaves[at] = root[2 * nodes[at]] - LEAF_BITS
@@ -110,7 +121,13 @@ def _walk(X: Matrix, first: int, size: int, root: Pointer, depth: int, leaves: P
 
 
 @routine
-def _step(X: Matrix, start: int, root: Pointer, node: int) -> Any:
+def _step(X: Matrix, start: int, root: Pointer, sets: Pointer, node: int) -> Any:
     link, threshold = root[2 * node + 1], recast(root, np.float64)[2 * node]
     value = load_like(start + ((link & 0xFFFFFFFF) >> 1) * X[2], X[3])
-    return (link >> 32) + value_side(value, threshold, link & 1)
+    if sets is None:
+        return (link >> 32) + value_side(value, threshold, link & 1)
+    # Both are worked out, since rows that follow each other are at splits of either kind.
+    has_set = np.int64(is_set(root[2 * node]))
+    words = pointer(sets, root[2 * node] - SET_BITS & -has_set)
+    in_set = side_in(words, level_of(value) & -has_set, link & 1)
+    return (link >> 32) + (in_set if has_set else value_side(value, threshold, link & 1))

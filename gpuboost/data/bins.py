@@ -46,7 +46,7 @@ def find_bins(
             n_codes.append(len(high) + 1)
             lowest[feature, 1 : n_codes[-1]] = _values_of(low, float_type)
             highest[feature, 1 : n_codes[-1]] = _values_of(high, float_type)
-    return Bins(np.cumsum([0, *n_codes]), lowest, highest)
+    return Bins(np.cumsum([0, *n_codes]), lowest, highest, np.zeros(n_features, np.uint8))
 
 
 class _SortedColumn:

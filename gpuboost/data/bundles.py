@@ -1,6 +1,7 @@
 """Lets features with few codes share a byte, so that one histogram update serves them all."""
 
 from bisect import bisect_right
+from collections.abc import Container
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +9,13 @@ from numpy.typing import NDArray
 from gpuboost.backends.layout import MAX_CODES
 
 
-def find_bundles(n_codes: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def find_bundles(
+    n_codes: NDArray[np.int64], left_out: Container[int] = ()
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """``Codes.bundles`` and ``Codes.digits``. Each bundle takes the largest features that fit."""
-    waiting = sorted((size, -feature) for feature, size in enumerate(n_codes.tolist()))
+    waiting = sorted(
+        (size, -feature) for feature, size in enumerate(n_codes.tolist()) if feature not in left_out
+    )
     bundles, digits = [0], []
     while waiting:
         place = 1
@@ -19,4 +24,4 @@ def find_bundles(n_codes: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray
             digits.append((-negated, place))
             place *= size
         bundles.append(len(digits))
-    return np.array(bundles), np.array(digits)
+    return np.array(bundles), np.array(digits, np.int64).reshape(-1, 2)

@@ -1,12 +1,16 @@
 """A training table for the sorted route: a code for each distinct value, or for each bin."""
 
 from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import MAX_CODES, Array, Ranks, key_limits
 from gpuboost.data.bins import find_bins
+from gpuboost.data.level_codes import code_levels
 from gpuboost.data.table import encode_with
 from gpuboost.ops.encode import column_keys
 
@@ -14,20 +18,76 @@ from gpuboost.ops.encode import column_keys
 SORTING_BYTES = 64
 
 
-def rank_table(backend: Backend, X: Array, weights: Array | None, max_bins: int | None) -> Ranks:
-    """``X`` is a float32 or float64 matrix on the device. ``weights``, below 2, place the bins."""
-    if max_bins is None:
-        return _exact_ranks(backend, X)
+def rank_table(
+    backend: Backend,
+    X: Array,
+    weights: Array | None,
+    max_bins: int | None,
+    is_categorical: NDArray[np.bool_] | None = None,
+) -> Ranks:
+    """``X`` is a float32 or float64 matrix on the device. ``weights``, below 2, place the bins.
+
+    Every level of a categorical feature gets a code, whatever ``max_bins`` is.
+    """
+    xp, n_features = backend.xp, X.shape[1]
+    is_categorical = np.zeros(n_features, np.bool_) if is_categorical is None else is_categorical
+    features = np.flatnonzero(is_categorical).tolist()
+    ranked = (
+        _exact_ranks(backend, X) if max_bins is None else _binned(backend, X, weights, max_bins)
+    )
+    if features and max_bins is not None:
+        own = xp.take(X, backend.from_host(np.array(features)), axis=1)
+        ranked = _replace_features(backend, ranked, features, _exact_ranks(backend, own))
+    codes, offsets, lowest, highest = ranked
+    levels = {
+        at: backend.to_host(lowest[offsets[at] + 1 : offsets[at + 1]]).astype(np.int64)
+        for at in features
+    }
+    return Ranks(
+        codes,
+        backend.from_host(np.array(offsets)),
+        lowest,
+        highest,
+        backend.transposed(codes),
+        X if max_bins is None else None,
+        backend.from_host(is_categorical.astype(np.uint8)),
+        code_levels(n_features, levels),
+    )
+
+
+class _Ranked(NamedTuple):
+    by_feature: Array
+    offsets: list[int]
+    lowest: Array
+    highest: Array
+
+
+def _replace_features(backend: Backend, old: _Ranked, features: list[int], new: _Ranked) -> _Ranked:
+    xp = backend.xp
+    codes = xp.astype(old.by_feature, new.by_feature.dtype, copy=False)
+    sources = [(old, at) for at in range(codes.shape[0])]
+    for at, feature in enumerate(features):
+        codes[feature, :], sources[feature] = new.by_feature[at, :], (new, at)
+    spans = [(own, slice(own.offsets[at], own.offsets[at + 1])) for own, at in sources]
+    return _Ranked(
+        codes,
+        [0, *accumulate(span.stop - span.start for _, span in spans)],
+        xp.concat([own.lowest[span] for own, span in spans]),
+        xp.concat([own.highest[span] for own, span in spans]),
+    )
+
+
+def _binned(backend: Backend, X: Array, weights: Array | None, max_bins: int) -> _Ranked:
     xp, weighted = backend.xp, X
     if weights is not None and not xp.all(used := weights > 0.0):
         weighted, weights = xp.take(X, xp.nonzero(used)[0], axis=0), weights[used]
     table = encode_with(backend, X, find_bins(backend, weighted, weights, max_bins))
-    bounds = (xp.reshape(each, (-1,)) for each in (table.bins.lowest, table.bins.highest))
-    codes, offsets = table.codes.by_feature, xp.arange(X.shape[1] + 1) * MAX_CODES
-    return Ranks._make([codes, offsets, *bounds, backend.transposed(codes), None])
+    lowest, highest = (xp.reshape(each, (-1,)) for each in (table.bins.lowest, table.bins.highest))
+    offsets = list(range(0, lowest.shape[0] + 1, MAX_CODES))
+    return _Ranked(table.codes.by_feature, offsets, lowest, highest)
 
 
-def _exact_ranks(backend: Backend, X: Array) -> Ranks:
+def _exact_ranks(backend: Backend, X: Array) -> _Ranked:
     xp, (n_rows, n_features) = backend.xp, X.shape
     by_feature, parts = backend.empty((n_features, n_rows), xp.int32), []
     step = max(1, backend.batch_bytes // (SORTING_BYTES * n_rows))
@@ -40,9 +100,8 @@ def _exact_ranks(backend: Backend, X: Array) -> Ranks:
     sizes, distinct = zip(*parts, strict=True)
     values = xp.concat(distinct)
     n_codes = np.concat(sizes)
-    offsets = backend.from_host(np.cumulative_sum(n_codes, include_initial=True))
     by_feature = xp.astype(by_feature, xp.uint8) if n_codes.max() <= MAX_CODES else by_feature
-    return Ranks(by_feature, offsets, values, values, backend.transposed(by_feature), X)
+    return _Ranked(by_feature, [0, *n_codes.cumsum().tolist()], values, values)
 
 
 def _rank_columns(backend: Backend, keys: Array, codes: Array, span: slice) -> tuple[Array, Array]:

@@ -1,11 +1,17 @@
-"""A training table as the grower sees it."""
+"""A training table as the histogram route sees it."""
 
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Bins, Codes, padded_width
 from gpuboost.data.bins import find_bins
 from gpuboost.data.bundles import find_bundles
+from gpuboost.data.level_codes import LevelColumn, code_levels
+from gpuboost.formulas.levels import FEW_LEVELS
+from gpuboost.model.sets import CodeLevels
 from gpuboost.ops.encode import encode
 
 
@@ -15,24 +21,58 @@ class Table(NamedTuple):
     n_rows: int
     n_features: int
     n_bins: int
+    levels: CodeLevels | None = None
 
 
 def encode_table(
-    backend: Backend, X: Array, weights: Array | None, max_bins: int, outliers: Array | None = None
+    backend: Backend,
+    X: Array,
+    weights: Array | None,
+    max_bins: int,
+    outliers: Array | None = None,
+    is_categorical: NDArray[np.bool_] | None = None,
 ) -> Table:
     """Bin ``X``, a float32 or float64 matrix on the backend's device."""
-    return encode_with(backend, X, find_bins(backend, X, weights, max_bins, outliers))
+    bins = find_bins(backend, X, weights, max_bins, outliers)
+    if is_categorical is None or not is_categorical.any():
+        return encode_with(backend, X, bins)
+    n_codes, levels, wide = np.diff(bins.offsets), {}, {}
+    for feature in np.flatnonzero(is_categorical).tolist():
+        column = LevelColumn(backend, X[:, feature])
+        levels[feature], n_codes[feature] = column.levels, len(column.levels) + 1
+        bins.lowest[feature], bins.highest[feature], bins.categorical[feature] = np.nan, np.inf, 1
+        if column.is_wide:
+            wide[feature] = column.codes()
+        else:
+            for bounds in (bins.lowest, bins.highest):
+                bounds[feature, 1 : n_codes[feature]] = column.levels
+    bins = bins._replace(offsets=np.cumulative_sum(n_codes, include_initial=True))
+    table = encode_with(backend, X, bins, wide)
+    has_spread = max(map(len, levels.values())) > FEW_LEVELS
+    return table._replace(
+        codes=table.codes._replace(has_spread=has_spread),
+        n_bins=table.n_bins + has_spread,
+        levels=code_levels(table.n_features, levels),
+    )
 
 
-def encode_with(backend: Backend, X: Array, host_bins: Bins) -> Table:
-    n_rows, n_features = X.shape
+def encode_with(
+    backend: Backend, X: Array, host_bins: Bins, unbundled: dict[int, Array] | None = None
+) -> Table:
+    """``unbundled`` has the codes of the features that a byte cannot hold."""
+    (n_rows, n_features), xp, unbundled = X.shape, backend.xp, unbundled or {}
     bins = Bins(*(backend.from_host(array) for array in host_bins))
-    bundles, digits = find_bundles(host_bins.offsets[1:] - host_bins.offsets[:-1])
+    bundles, digits = find_bundles(np.diff(host_bins.offsets), unbundled)
     codes = Codes(
-        backend.empty((n_rows, padded_width(len(bundles) - 1)), backend.xp.uint8),
-        backend.empty((n_features, n_rows), backend.xp.uint8),
+        backend.empty((n_rows, padded_width(len(bundles) - 1)), xp.uint8),
+        backend.empty((n_features, n_rows), xp.uint8),
         backend.from_host(bundles),
         backend.from_host(digits),
+        backend.from_host(np.array(list(unbundled), np.int64)),
     )
     encode(backend, X, bins, codes)
+    if unbundled:
+        codes = codes._replace(by_feature=xp.astype(codes.by_feature, xp.uint16))
+        for feature, own in unbundled.items():
+            codes.by_feature[feature, :] = own
     return Table(codes, bins, n_rows, n_features, int(host_bins.offsets[-1]))

@@ -81,6 +81,8 @@ def out_of_bag_means(
             ],
             roots=routes.roots[:1],
             depths=routes.depths[tree : tree + 1],
+            sets=routes.sets[routes.set_roots[tree] : routes.set_roots[tree + 1]],
+            set_roots=routes.set_roots[tree : tree + 2] - routes.set_roots[tree],
         )
         is_out = xp.astype(bag == 0.0, xp.float64)
         sums += traverse(backend, X, routes_on(backend, own)) * is_out

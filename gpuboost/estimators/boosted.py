@@ -218,10 +218,11 @@ class GradientBoosting(Features, Estimator):
         return handover.to_host(handover.table_for(init, given, X, self._schema))
 
     def _encode(self, backend: Backend, loss: Loss, rows: Rows) -> Table | Ranks:
+        X, weights, is_categorical = rows.X, rows.weights, self._schema.is_categorical
         if self.max_bins is None:
-            return rank_table(backend, rows.X, rows.weights, None)
+            return rank_table(backend, X, weights, None, is_categorical)
         outliers = loss.outliers(backend, rows.y, rows.weights)
-        return encode_table(backend, rows.X, rows.weights, int(self.max_bins), outliers)
+        return encode_table(backend, X, weights, int(self.max_bins), outliers, is_categorical)
 
     def _settings(self, size: tuple[int, int], weight_exponent: int, seed: int) -> Settings:
         n_rows, n_features = size

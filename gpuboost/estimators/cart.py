@@ -112,7 +112,8 @@ class CartEstimator(MultiOutputMixin, Features, Estimator):  # type: ignore[misc
             weights, more = inputs.normalise_weights(backend, product, "class_weight")
             exponent += more
         X = backend.receive(X)
-        ranks = rank_table(backend, X, weights, self.max_bins and int(self.max_bins))
+        max_bins = self.max_bins and int(self.max_bins)
+        ranks = rank_table(backend, X, weights, max_bins, self._schema.is_categorical)
         return Prepared(X, ranks, outputs, classes, weights, exponent)
 
     def _note_outputs(self, n_outputs: int, classes: Classes | None) -> None:

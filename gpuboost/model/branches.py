@@ -6,20 +6,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.layout import LEAF_BITS, Routes
+from gpuboost.backends.layout import LEAF_BITS, Array, Routes
 
 LEAF = -1
+# The first fields of a Grove: sizes, depths, links, set sizes and sets.
+Packed = tuple[Array, Array, Array, Array, Array]
 
 
 class Branches(NamedTuple):
-    """Trees laid end to end, each level by level. The first two arrays are per tree."""
+    """Trees laid end to end, each level by level. Sizes and depths are per tree."""
 
     sizes: NDArray[np.int64]
     depths: NDArray[np.int64]
     feature: NDArray[np.int32]  # LEAF at a leaf
-    threshold: NDArray[np.float64]  # a value up to this goes left
+    threshold: NDArray[np.float64]  # a value up to this goes left; or see layout.SET_BITS
     missing_left: NDArray[np.bool_]
     left: NDArray[np.int32]  # counted from the tree's root; the right child follows it
+    set_sizes: NDArray[np.int64]  # how many words of ``sets`` each tree has
+    sets: NDArray[np.int64]  # of levels, in the order of their splits
+
+    def packed(self) -> Packed:
+        return self.sizes, self.depths, self.pack(), self.set_sizes, self.sets
 
     def pack(self) -> NDArray[np.int64]:
         """``Routes.links``."""
@@ -34,7 +41,11 @@ class Branches(NamedTuple):
 
     @staticmethod
     def unpack(
-        sizes: NDArray[np.int64], depths: NDArray[np.int64], links: NDArray[np.int64]
+        sizes: NDArray[np.int64],
+        depths: NDArray[np.int64],
+        links: NDArray[np.int64],
+        set_sizes: NDArray[np.int64],
+        sets: NDArray[np.int64],
     ) -> "Branches":
         is_split = links[:, 0] < LEAF_BITS
         return Branches(
@@ -44,7 +55,16 @@ class Branches(NamedTuple):
             threshold=(links[:, 0] * is_split).view(np.float64),
             missing_left=is_split & (links[:, 1] & 1 == 1),
             left=((links[:, 1] >> 32) * is_split).astype(np.int32),
+            set_sizes=set_sizes,
+            sets=sets,
         )
+
+
+def routes_of(packed: Packed, values: Array, baseline: Array, width: int) -> Routes:
+    sizes, depths, links, set_sizes, sets = packed
+    set_roots = np.zeros(len(sizes) + 1, np.int64)
+    set_sizes.cumsum(out=set_roots[1:])
+    return Routes(links, values, sizes.cumsum() - sizes, depths, baseline, sets, set_roots, width)
 
 
 def routes_on(backend: Backend, routes: Routes) -> Routes:

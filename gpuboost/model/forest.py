@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Routes
-from gpuboost.model.branches import LEAF, Branches, routes_on
+from gpuboost.model.branches import LEAF, Branches, routes_of, routes_on
 from gpuboost.model.grove import Grove
 from gpuboost.ops.traverse import find_leaves, traverse
 
@@ -27,6 +27,8 @@ class Trees(NamedTuple):
     threshold: NDArray[np.float64]
     missing_left: NDArray[np.bool_]
     left: NDArray[np.int32]
+    set_sizes: NDArray[np.int64]
+    sets: NDArray[np.int64]
     gain: NDArray[np.float64]  # at a split, in a unit common to one forest
     value: NDArray[np.float64]  # at a leaf
     n_rows: NDArray[np.int32]
@@ -35,7 +37,7 @@ class Trees(NamedTuple):
 
     @staticmethod
     def none() -> "Trees":
-        kinds = "i8", "i8", "i4", "f8", "?", "i4", "f8", "f8", "i4", "f8", "f8"
+        kinds = "i8", "i8", "i4", "f8", "?", "i4", "i8", "i8", "f8", "f8", "i4", "f8", "f8"
         return Trees._make(np.empty(0, kind) for kind in kinds)
 
     @staticmethod
@@ -44,7 +46,7 @@ class Trees(NamedTuple):
 
     @property
     def branches(self) -> Branches:
-        return Branches(*self[:6])
+        return Branches(*self[:8])
 
     @property
     def leaf_values(self) -> NDArray[np.float64]:
@@ -53,7 +55,9 @@ class Trees(NamedTuple):
     def between(self, first: int, stop: int) -> "Trees":
         begin, end = (int(self.sizes[:at].sum()) for at in (first, stop))
         leaves = slice((begin + first) // 2, (end + stop) // 2)
-        spans = [slice(first, stop)] * 2 + [slice(begin, end)] * 6 + [leaves] * 3
+        words = slice(*(int(self.set_sizes[:at].sum()) for at in (first, stop)))
+        trees, nodes = slice(first, stop), slice(begin, end)
+        spans = [trees] * 2 + [nodes] * 4 + [trees, words] + [nodes] * 2 + [leaves] * 3
         arrays: Sequence[Any] = self
         return Trees._make(array[span] for array, span in zip(arrays, spans, strict=True))
 
@@ -70,7 +74,7 @@ def grove_of_means(
     """
     weights = np.maximum(weights, np.finfo(float).smallest_subnormal)  # a bag may be empty
     by_leaf = means[:, None], weights, counts, np.zeros(len(means)), np.empty((0, 1))
-    return Grove(branches.sizes, branches.depths, branches.pack(), *by_leaf, np.empty((0, 2)))
+    return Grove(*branches.packed(), *by_leaf, np.empty((0, 2)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +129,4 @@ class Forest:
 
     @cached_property
     def _routes(self) -> Routes:
-        trees = self.trees
-        links, values = trees.branches.pack(), trees.leaf_values
-        roots = np.cumsum(trees.sizes) - trees.sizes
-        return Routes(links, values, roots, trees.depths, self.baseline, width=1)
+        return routes_of(self.trees.branches.packed(), self.trees.leaf_values, self.baseline, 1)

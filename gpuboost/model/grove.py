@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.layout import Routes
-from gpuboost.model.branches import Branches
+from gpuboost.model.branches import Branches, Packed, routes_of
 
 _PER_LEAF = ("values", "weights", "counts", "spreads", "draws")
 
@@ -20,6 +20,8 @@ class Grove:
     sizes: NDArray[np.int64]
     depths: NDArray[np.int64]
     links: NDArray[np.int64]  # as in Routes
+    set_sizes: NDArray[np.int64]
+    sets: NDArray[np.int64]
     values: NDArray[np.float64]  # [leaves, V]: each output's value, or each class's share
     weights: NDArray[np.float64]
     counts: NDArray[np.int32]
@@ -47,11 +49,12 @@ class Grove:
 
     def split(self) -> list["Grove"]:
         """Each tree, as views."""
-        trees, node = [], 0
+        trees, node, word = [], 0, 0
         for tree, size in enumerate(self.sizes.tolist()):
             leaf, inner = (node + tree) // 2, (node - tree) // 2
             spans: dict[str, Any] = dict.fromkeys(_PER_LEAF, slice(leaf, leaf + size // 2 + 1))
-            spans |= dict.fromkeys(("sizes", "depths"), slice(tree, tree + 1))
+            spans |= dict.fromkeys(("sizes", "depths", "set_sizes"), slice(tree, tree + 1))
+            spans["sets"] = slice(word, word := word + int(self.set_sizes[tree]))
             spans |= {"links": slice(node, node + size), "inner": slice(inner, inner + size // 2)}
             trees.append(Grove(**{name: getattr(self, name)[at] for name, at in spans.items()}))
             node += size
@@ -59,7 +62,11 @@ class Grove:
 
     @property
     def branches(self) -> Branches:
-        return Branches.unpack(self.sizes, self.depths, self.links)
+        return Branches.unpack(*self._packed)
+
+    @property
+    def _packed(self) -> Packed:
+        return self.sizes, self.depths, self.links, self.set_sizes, self.sets
 
     @property
     def drawn_values(self) -> NDArray[np.float64]:
@@ -79,5 +86,4 @@ class Grove:
     def routes(self, values: NDArray[np.float64] | None = None) -> Routes:
         """For the sum of the trees' values, or of other ``values`` [leaves, any]."""
         values = self.values if values is None else values
-        roots, width = self.sizes.cumsum() - self.sizes, values.shape[1]
-        return Routes(self.links, values.ravel(), roots, self.depths, np.zeros(width), width)
+        return routes_of(self._packed, values.ravel(), np.zeros(values.shape[1]), values.shape[1])

@@ -13,6 +13,7 @@ from gpuboost.formulas import impurities
 from gpuboost.formulas.impurities import ROW_LOSSES, degree_of
 from gpuboost.model.branches import LEAF, Branches
 from gpuboost.model.grove import Grove
+from gpuboost.model.sets import sets_in_use
 
 
 class Nodes:
@@ -75,13 +76,17 @@ class Nodes:
         stays = stand_in == np.arange(len(stand_in))
         leaves, old, splits = stays & ~is_split, self.branches, is_split[stays]
         depths = np.array([sum(is_split[level].any() for level, _, _ in self.levels)])
+        threshold = np.where(splits, old.threshold[stays], 0.0)
+        sets = sets_in_use(threshold, old.sets)
         branches = Branches(
             sizes=np.array([len(splits)]),
             depths=depths,
             feature=np.where(splits, old.feature[stays], LEAF),
-            threshold=old.threshold[stays],
+            threshold=threshold,
             missing_left=old.missing_left[stays],
             left=(2 * splits.cumsum() - 1).astype(np.int32),
+            set_sizes=np.array([len(sets)]),
+            sets=sets,
         )
         spreads = np.sqrt(self.impurity) if degree_of(self.criterion) == 2 else self.impurity
         tree = replace(
@@ -89,6 +94,8 @@ class Nodes:
             sizes=branches.sizes,
             depths=depths,
             links=branches.pack(),
+            set_sizes=branches.set_sizes,
+            sets=sets,
             values=self.value[leaves],
             weights=self.weight[leaves],
             counts=self.count[leaves].astype(np.int32),

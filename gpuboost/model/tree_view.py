@@ -7,8 +7,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gpuboost.backends.host import HOST
+from gpuboost.backends.layout import SET_BITS, is_set
+from gpuboost.formulas.levels import level_of
 from gpuboost.formulas.splitting import value_side
 from gpuboost.model.nodes import Nodes
+from gpuboost.model.sets import members_at
+from gpuboost.ops.sets import with_set_sides
 from gpuboost.ops.traverse import find_leaves
 
 NO_CHILD, UNDEFINED = -1, -2
@@ -47,6 +51,15 @@ class TreeView:
         self.value = self._renumbered(value)
         with np.errstate(over="ignore"):
             self.impurity = self._renumbered(np.ldexp(nodes.impurity, nodes.impurity_exponent))
+
+    def levels_apart(self, node: int) -> NDArray[np.int64]:
+        """The numbers of the levels that a split sends away from its missing values.
+
+        A split on levels has a ``threshold`` of NaN. Any other node has no such levels.
+        """
+        bits = int(self.threshold.view(np.int64)[node])
+        sets = self.nodes.branches.sets
+        return members_at(sets, bits - SET_BITS) if is_set(bits) else sets[:0]
 
     def apply(self, X: Any) -> NDArray[np.intp]:
         """Each row's leaf."""
@@ -92,8 +105,10 @@ class TreeView:
         nodes, branches = self.nodes, self.nodes.branches
         values, is_given = np.zeros(self.n_features), np.zeros(self.n_features, np.bool_)
         values[features], is_given[features] = point, True
-        rule = branches.threshold, branches.missing_left.astype(np.int64)
-        sides = HOST.evaluate(value_side, values[branches.feature], *rule)
+        value, missing_left = values[branches.feature], branches.missing_left.astype(np.int64)
+        sides = HOST.evaluate(value_side, value, branches.threshold, missing_left)
+        rule = branches.threshold.view(np.int64), HOST.evaluate(level_of, value), missing_left
+        sides = with_set_sides(HOST, sides, branches.sets, 0, *rule)
         chance = np.ones(self.node_count)
         for splits, *children in nodes.levels:
             for side, child in enumerate(children):

@@ -36,6 +36,16 @@ class Groups:
         least, greatest = self.min(keys, infinity), self.max(keys, -infinity)
         return backend.evaluate(value_of_key, least), backend.evaluate(value_of_key, greatest)
 
+    def order(self, values: Array) -> Array:
+        """The order that sorts by group, then by value, then by position."""
+        order = self.backend.xp.argsort(values, stable=True)
+        return order[self.backend.xp.argsort(self.owner[order], stable=True)]
+
+    def ranks(self, values: Array) -> Array:
+        """Each one's place in its group in that order, from 0."""
+        starts = running_sum(self.backend, self.count())
+        return self.backend.xp.argsort(self.order(values)) - starts[self.owner]
+
 
 def running_sum(backend: Backend, integers: Array) -> Array:
     """The sums before each position and the end. They may wrap; their differences are right."""

@@ -3,6 +3,7 @@
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import BEGIN, END, Array, Bins, Codes, Growth, Statistics, Work
 from gpuboost.formulas.fixed_point import unpack
+from gpuboost.formulas.levels import square_steps, square_unit
 from gpuboost.ops.dispatch import operation
 from gpuboost.ops.members import members_of
 
@@ -29,8 +30,14 @@ def histogram(
         row_codes = xp.astype(xp.take(codes.by_feature[features, :], members.row, axis=1), xp.int64)
         cells = members.owner * n_bins + bins.offsets[features, None] + row_codes
         for total, value in zip(sums, values, strict=True):
-            spread = xp.broadcast_to(value, cells.shape)
-            backend.scatter_add(total, xp.reshape(cells, (-1,)), xp.reshape(spread, (-1,)))
+            repeated = xp.broadcast_to(value, cells.shape)
+            backend.scatter_add(total, xp.reshape(cells, (-1,)), xp.reshape(repeated, (-1,)))
+
+    if codes.has_spread:
+        unit = square_unit(statistics.packed, n_rows)
+        spread = backend.evaluate(square_steps, values[0], unit), xp.astype(values[1] > 0, xp.int64)
+        for total, value in zip(sums, spread, strict=False):
+            backend.scatter_add(total, (members.owner + 1) * n_bins - 1, value)
 
     slots = slice(work.first_slot, work.first_slot + work.n_jobs)
     for at, total in enumerate(sums):

@@ -17,20 +17,13 @@ def absolute_error_gains(
     # The whole node, the left side and the right, each as two spans.
     sets = [(begin, end, end, end), (low, high, high, high), (begin, low, high, end)]
     bounds = [xp.concat(column) for column in zip(*sets, strict=True)]
-    gains, starts = xp.zeros(begin.shape[0], dtype=xp.float64), running_sum(backend, rows.count)
+    gains = xp.zeros(begin.shape[0], dtype=xp.float64)
+    nodes = Groups(backend, rows.owner, rows.count.shape[0])
     for values, amounts in zip(rows.values, rows.amounts, strict=True):
-        order = order_within(backend, rows.owner, values)
-        places = xp.argsort(order) - starts[rows.owner]
-        entries = places[source], rows.weight[source], amounts[source]
+        entries = nodes.ranks(values)[source], rows.weight[source], amounts[source]
         errors = xp.reshape(_errors_about_medians(backend, *entries, bounds), (3, begin.shape[0]))
         gains += errors[0, :] - (errors[1, :] + errors[2, :])
     return backend.evaluate(maximum, gains, 0.0)
-
-
-def order_within(backend: Backend, owner: Array, values: Array) -> Array:
-    """The order that sorts by ``owner``, and then by value."""
-    order = backend.xp.argsort(values, stable=True)
-    return order[backend.xp.argsort(owner[order], stable=True)]
 
 
 def weighted_medians(backend: Backend, groups: Groups, values: Array, weights: Array) -> Array:
@@ -55,7 +48,7 @@ def weighted_quantiles(
 def _values_at(
     backend: Backend, groups: Groups, values: Array, weights: Array, *ranks: Array
 ) -> list[Array]:
-    xp, order = backend.xp, order_within(backend, groups.owner, values)
+    xp, order = backend.xp, groups.order(values)
     ordered = Groups(backend, groups.owner[order], groups.n_groups)
     before, starts = running_sum(backend, weights[order]), running_sum(backend, groups.count())[:-1]
     up_to = before[1:] - before[starts[ordered.owner]]

@@ -7,6 +7,7 @@ from gpuboost.formulas.hashing import child_key
 from gpuboost.formulas.splitting import NO_GAIN, code_side
 from gpuboost.ops.dispatch import operation
 from gpuboost.ops.members import Members, members_of
+from gpuboost.ops.sets import with_set_sides
 
 
 @operation
@@ -27,7 +28,7 @@ def partition(
 
     nodes[:, layout.END] = xp.where(splits, nodes[:, layout.END], nodes[:, layout.BEGIN])
     members = members_of(backend, growth, nodes, by_feature.shape[1])
-    sides = _sides(backend, by_feature, nodes, members)
+    sides = _sides(backend, by_feature, growth, nodes, members)
     order = xp.argsort(2 * members.owner + sides, stable=True)
     half = growth.rows.shape[0] // 2
     shift = xp.where(nodes[:, layout.DEPTH] % 2 == 0, xp.asarray(half), -half)
@@ -64,17 +65,23 @@ def assign_leaves(
     members = members_of(backend, growth, nodes, n_rows)
     splits = (nodes[:, layout.GAIN] != NO_GAIN)[members.owner]
     labels = 2 * last[members.owner] + xp.where(
-        splits, _sides(backend, by_feature, nodes, members), 0
+        splits, _sides(backend, by_feature, growth, nodes, members), 0
     )
     flat = xp.astype(xp.reshape(leaves, (-1,)), xp.int64)
     backend.put(flat, members.tree * n_rows + members.row, labels)
     leaves[...] = xp.astype(xp.reshape(flat, leaves.shape), leaves.dtype)
 
 
-def _sides(backend: Backend, by_feature: Array, nodes: Array, members: Members) -> Array:
+def _sides(
+    backend: Backend, by_feature: Array, growth: Growth, nodes: Array, members: Members
+) -> Array:
     feature, cut, missing_left = (
         nodes[:, field][members.owner]
         for field in (layout.FEATURE, layout.CUT, layout.MISSING_LEFT)
     )
     code = backend.xp.astype(by_feature[feature, members.row], backend.xp.int64)
-    return backend.evaluate(code_side, code, cut, missing_left)
+    sides = backend.evaluate(code_side, code, cut, missing_left)
+    if not growth.set_words:
+        return sides
+    thresholds = nodes[:, layout.THRESHOLD][members.owner]
+    return with_set_sides(backend, sides, growth.sets, 0, thresholds, code, missing_left)

@@ -2,15 +2,18 @@
 
 A candidate is a bin and a side for missing values: rows up to that bin's code go left. The
 highest gain wins; ties go to the feature of lowest priority, the lowest code, then missing right.
+The bins of a categorical feature are first put in order, so that a cut among them is a subset.
 """
 
 from gpuboost.backends import layout
 from gpuboost.backends.base import Backend
-from gpuboost.backends.layout import Array, Bins, Growth, Statistics, Work
+from gpuboost.backends.layout import SET_BITS, Array, Bins, Growth, Statistics, Work
 from gpuboost.formulas.hashing import KEY_RANGE, feature_priority
+from gpuboost.formulas.levels import gain_beyond_chance, square_unit
 from gpuboost.formulas.splitting import NO_GAIN, left_is_heavier, midpoint, split_gain
 from gpuboost.ops.dispatch import operation
 from gpuboost.ops.histogram import built_nodes, statistics_of
+from gpuboost.ops.level_bins import place_levels, store_placed_sets
 from gpuboost.ops.members import members_of
 
 # Bounds the temporary arrays, which hold one entry for each node and bin.
@@ -37,7 +40,7 @@ def split_histograms(
         splits[:, 0] = NO_GAIN
         (impure,) = xp.nonzero(_is_impure(backend, statistics, growth, nodes))
         if impure.shape[0]:
-            found = _best_splits(backend, bins, growth, xp.take(nodes, impure, axis=0), n_drawn)
+            found = _best_splits(backend, bins, statistics, growth, first + impure, n_drawn)
             backend.put(splits, impure, found)
         growth.nodes[part, layout.GAIN :] = splits
 
@@ -72,14 +75,25 @@ def _is_impure(backend: Backend, statistics: Statistics, growth: Growth, nodes: 
     return changes > 0
 
 
-def _best_splits(backend: Backend, bins: Bins, growth: Growth, nodes: Array, n_drawn: int) -> Array:
-    """The fields from GAIN on, for W nodes."""
+def _best_splits(
+    backend: Backend, bins: Bins, statistics: Statistics, growth: Growth, ids: Array, n_drawn: int
+) -> Array:
+    """The fields from GAIN on, for W nodes. It stores their sets."""
     xp = backend.xp
-    starts = bins.offsets[:-1]
-    every_node, every_bin = xp.arange(nodes.shape[0]), xp.arange(growth.histograms.shape[1])
+    nodes, starts, n_bins = (
+        xp.take(growth.nodes, ids, axis=0),
+        bins.offsets[:-1],
+        int(bins.offsets[-1]),
+    )
+    every_node, every_bin = xp.arange(nodes.shape[0]), xp.arange(n_bins)
     feature_of = xp.searchsorted(starts, every_bin, side="right") - 1
     is_missing_bin = every_bin == starts[feature_of]
-    histograms = xp.take(growth.histograms, nodes[:, layout.SLOT], axis=0)  # [W, B, S]
+    whole = xp.take(growth.histograms, nodes[:, layout.SLOT], axis=0)
+    histograms, spread = whole[:, :n_bins, :], whole[:, -1, :]  # [W, B, S], and see Codes
+    n_rows = statistics.targets.shape[1]
+    if growth.set_words:
+        given = histograms, feature_of, spread, n_rows
+        histograms, places, n_heavy = place_levels(backend, bins, *given)
     missing = xp.take(histograms, starts, axis=1)  # [W, F, S]
     total = xp.sum(histograms[:, : int(bins.offsets[1]), :], axis=1, keepdims=True)
 
@@ -102,21 +116,34 @@ def _best_splits(backend: Backend, bins: Bins, growth: Growth, nodes: Array, n_d
     occupied = (histograms[..., 1] > 0) & ~is_missing_bin
     gains = xp.where(occupied, gains, NO_GAIN)
 
+    merits = gains
+    if whole.shape[1] > n_bins:
+        sums = total[..., 0], total[..., 1], spread[:, :1], spread[:, 1:2]
+        by_bin, unit = xp.take(n_heavy, feature_of, axis=1), square_unit(statistics.packed, n_rows)
+        lowered = backend.evaluate(gain_beyond_chance, gains, by_bin, *sums, unit)
+        merits = xp.where(by_bin < 0, gains, lowered)
     keys = nodes[:, layout.KEY][:, None]
     priorities = backend.evaluate(feature_priority, keys, xp.arange(starts.shape[0]))
-    gain, best = _choose(backend, gains, priorities, feature_of, n_drawn)
+    gain, feature = _choose(backend, merits, priorities, feature_of, n_drawn)
 
-    feature = feature_of[best]
+    is_chosen = feature_of == feature[:, None]
+    best = xp.argmax(xp.where(is_chosen, gains, NO_GAIN - 1), axis=1)
     missing_left = xp.where(
         missing[..., 1][every_node, feature] > 0,
-        gains_right[every_node, best] != gain,
+        gains_right[every_node, best] != gains[every_node, best],
         backend.evaluate(left_is_heavier, left[1][every_node, best], total[:, 0, 1]),
     )
-    later = occupied & (every_bin > best[:, None]) & (feature_of == feature[:, None])
+    later = occupied & (every_bin > best[:, None]) & is_chosen
     following = xp.where(xp.any(later, axis=1), _first(backend, later), best)
     start = starts[feature]
     cut, threshold = _place_threshold(backend, bins, feature, best - start, following - start)
-    fields = [feature, cut, xp.astype(missing_left, xp.int64), backend.bitcast(threshold, xp.int64)]
+    threshold = backend.bitcast(threshold, xp.int64)
+    if growth.set_words and xp.any(has_set := (bins.categorical[feature] == 1) & (gain != NO_GAIN)):
+        codes = xp.where(is_chosen & has_set[:, None], every_bin - start[:, None], -1)
+        own = ids * growth.set_words
+        store_placed_sets(backend, growth.sets, own, places, codes, best - start, missing_left)
+        cut, threshold = xp.where(has_set, 0, cut), xp.where(has_set, SET_BITS + own, threshold)
+    fields = [feature, cut, xp.astype(missing_left, xp.int64), threshold]
     return xp.stack([gain, *(xp.where(gain == NO_GAIN, 0, field) for field in fields)], axis=1)
 
 
@@ -132,7 +159,7 @@ def _gains(backend: Backend, left: list[Array], total: Array, limits: Array) -> 
 def _choose(
     backend: Backend, gains: Array, priorities: Array, feature_of: Array, n_drawn: int
 ) -> tuple[Array, Array]:
-    """The best of ``gains`` [W, B] among the features drawn by ``priorities`` [W, F]; its bin."""
+    """The best of ``gains`` [W, B] among the features drawn by ``priorities`` [W, F]; its own."""
     xp = backend.xp
     by_bin = xp.take(priorities, feature_of, axis=1)
     if n_drawn < priorities.shape[1]:
@@ -140,7 +167,7 @@ def _choose(
         last_drawn = xp.maximum(xp.sort(priorities, axis=1)[:, n_drawn - 1], first_usable)
         gains = xp.where(by_bin <= last_drawn[:, None], gains, NO_GAIN)
     gain = xp.max(gains, axis=1)
-    return gain, xp.argmin(xp.where(gains == gain[:, None], by_bin, KEY_RANGE), axis=1)
+    return gain, feature_of[xp.argmin(xp.where(gains == gain[:, None], by_bin, KEY_RANGE), axis=1)]
 
 
 def _place_threshold(

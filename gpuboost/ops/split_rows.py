@@ -1,7 +1,8 @@
 """Finds each node's best split by sorting its rows, so that a feature may have any number of codes.
 
 The candidates and the ties are those of ``split_histograms``. A *pair* is a node and one feature
-that it has drawn, and an *entry* is a pair and one of the node's rows.
+that it has drawn, and an *entry* is a pair and one of the node's rows. A categorical feature's
+levels are ordered by each channel in turn, and the first of those with the best gain wins.
 """
 
 from collections.abc import Callable
@@ -11,19 +12,21 @@ from typing import NamedTuple
 
 from gpuboost.backends import layout
 from gpuboost.backends.base import Backend
-from gpuboost.backends.layout import Array, Growth, Ranks, Rule, Targets, Work
+from gpuboost.backends.layout import SET_BITS, Array, Growth, Ranks, Rule, Targets, Work
 from gpuboost.formulas import criteria
 from gpuboost.formulas.criteria import Criterion
 from gpuboost.formulas.hashing import feature_priority
+from gpuboost.formulas.levels import random_level_value
 from gpuboost.formulas.splitting import MISSING_CODE, NO_GAIN, left_is_heavier, midpoint
 from gpuboost.ops.dispatch import operation
 from gpuboost.ops.groups import Groups, running_sum
+from gpuboost.ops.level_rows import CODE_RANGE, Levels, orderings
 from gpuboost.ops.members import Members, members_of
 from gpuboost.ops.node_rows import NodeRows, quantise_rows
+from gpuboost.ops.sets import store_sets
 
 # Bounds the temporary arrays.
 ENTRIES_AT_ONCE = 2**20
-CODE_RANGE = 2**32
 
 
 class Candidates(NamedTuple):
@@ -43,13 +46,18 @@ Scorer = Callable[[Backend, NodeRows, Array, Candidates], Array]
 
 
 class _Best(NamedTuple):
-    """Each pair's best split. A random split's code is 1 at its threshold, or 2 for missing."""
+    """Each pair's best split. A random split's code is 1 at its threshold, or 2 for missing.
+
+    That of another split on levels is a place in the order of its ``channel``.
+    """
 
     gain: Array
     code: Array
     missing_left: Array
+    channel: Array
     drawn_threshold: Array  # as bits
     feature: Array
+    priority: Array
 
 
 @operation
@@ -91,12 +99,17 @@ def search_rows(
     rows = quantise_rows(backend, targets, groups, members.tree[used], members.row[used])
     limits = xp.take(growth.limits, nodes[:, layout.TREE], axis=0)
 
-    search = _Search(backend, ranks, rule, scorer, rows, nodes, limits)
+    search = _Search(backend, ranks, targets, rule, scorer, rows, nodes, limits)
     best = search.best_of_drawn(rows.impure & (rows.count >= rule.min_split))
     units = rows.weight_scale, rows.value_scale, xp.asarray(degree), limits[:, layout.MIN_GAIN]
     gain = backend.evaluate(criteria.tree_gain, best.gain, *units)
     cut, threshold = _place_threshold(backend, ranks, rule, best, members, used)
-    fields = best.feature, cut, best.missing_left, backend.bitcast(threshold, xp.int64)
+    threshold = backend.bitcast(threshold, xp.int64)
+    if growth.set_words and xp.any(has_set := search.has_levels(best.feature) & (gain != NO_GAIN)):
+        search.store_sets(growth.sets, best, has_set)
+        cut = xp.where(has_set, 0, cut)
+        threshold = xp.where(has_set, SET_BITS + nodes[:, layout.SLOT], threshold)
+    fields = best.feature, cut, best.missing_left, threshold
     fields_if_split = (xp.where(gain == NO_GAIN, 0, field) for field in fields)
     growth.nodes[span, layout.GAIN :] = xp.stack([gain, *fields_if_split], axis=1)
 
@@ -104,6 +117,7 @@ def search_rows(
 class _Search(NamedTuple):
     backend: Backend
     ranks: Ranks
+    targets: Targets
     rule: Rule
     scorer: Scorer
     rows: NodeRows
@@ -117,7 +131,7 @@ class _Search(NamedTuple):
         keys = self.nodes[:, layout.KEY][:, None]
         priorities = backend.evaluate(feature_priority, keys, xp.arange(n_features))
         order, every_node = xp.argsort(priorities, axis=1), xp.arange(n_nodes)
-        best = _Best(xp.full(n_nodes, NO_GAIN), *[xp.zeros(n_nodes, dtype=xp.int64)] * 4)
+        best = _Best(xp.full(n_nodes, NO_GAIN), *[xp.zeros(n_nodes, dtype=xp.int64)] * 6)
         turn = 0
         while turn < n_features:
             drawing_on = turn >= rule.n_drawn
@@ -145,32 +159,92 @@ class _Search(NamedTuple):
         pair = xp.reshape(rows.owner[chosen][:, None] * n_turns + xp.arange(n_turns), (-1,))
         source = chosen[xp.arange(pair.shape[0]) // n_turns]
         code = xp.astype(self.ranks.by_feature[feature[pair], rows.row[source]], xp.int64)
-        drawn = xp.zeros(n_pairs, dtype=xp.float64)
+        pairs, priority = Groups(backend, pair, n_pairs), xp.reshape(priorities, (-1,))
+        drawn, channel = xp.zeros(n_pairs, dtype=xp.float64), xp.zeros_like(feature)
         if self.rule.random:
-            pairs = Groups(backend, pair, n_pairs)
-            code, drawn = self._cut_at_random(pairs, code, feature, xp.reshape(priorities, (-1,)))
-
-        keys = pair * CODE_RANGE + code
-        order = xp.argsort(keys, stable=False)
-        gain, code, missing_left = self._scan(keys[order], source[order], n_pairs, n_turns)
-        found = gain, code, missing_left, backend.bitcast(drawn, xp.int64), feature
+            code, drawn = self._cut_at_random(pairs, code, feature, priority)
+        if self.rule.random or self.ranks.levels is None:
+            found = [*self._scan(pairs, code, source, n_turns), channel]
+        else:
+            found = self._scan_with_levels(pairs, code, source, n_turns, self.has_levels(feature))
+        found += backend.bitcast(drawn, xp.int64), feature, priority
         return _Best(*(xp.reshape(each, features.shape) for each in found))
+
+    def has_levels(self, feature: Array) -> Array:
+        return self.ranks.categorical[feature] == 1
+
+    def _scan_with_levels(
+        self, pairs: Groups, code: Array, source: Array, n_turns: int, has_levels: Array
+    ) -> list[Array]:
+        """``_scan``, and each pair's best channel."""
+        backend, xp, n_pairs = self.backend, self.backend.xp, pairs.n_groups
+        best = [xp.full(n_pairs, NO_GAIN), *[xp.zeros(n_pairs, dtype=xp.int64)] * 3]
+
+        def improve(own: Array, code: Array, channel: int) -> None:
+            if own.shape[0]:
+                found = self._scan(
+                    Groups(backend, pairs.owner[own], n_pairs), code, source[own], n_turns
+                )
+                both = zip((*found, channel), best, strict=True)
+                best[:] = [xp.where(found[0] > best[0], new, old) for new, old in both]
+
+        (numeric,), (own,) = (xp.nonzero(each[pairs.owner]) for each in (~has_levels, has_levels))
+        improve(numeric, code[numeric], 0)
+        if own.shape[0]:
+            levels, rows = (
+                Levels.among(Groups(backend, pairs.owner[own], n_pairs), code[own]),
+                source[own],
+            )
+            for channel, (amounts, orders) in enumerate(
+                orderings(backend, self.targets, self.rows)
+            ):
+                places = levels.places(amounts[rows], self.rows.weight[rows])[levels.entries.owner]
+                is_ordered = orders[self.rows.owner[rows]]
+                improve(own[is_ordered], places[is_ordered], channel)
+        return best
+
+    def store_sets(self, sets: Array, best: _Best, has_set: Array) -> None:
+        backend, xp, rows = self.backend, self.backend.xp, self.rows
+        code = xp.astype(self.ranks.by_feature[best.feature[rows.owner], rows.row], xp.int64)
+        (own,) = xp.nonzero(has_set[rows.owner] & (code != MISSING_CODE))
+        levels = Levels.among(Groups(backend, rows.owner[own], has_set.shape[0]), code[own])
+        node = levels.groups.owner
+        if self.rule.random:
+            values = backend.evaluate(random_level_value, best.priority[node], levels.code)
+            beyond = values > backend.bitcast(best.drawn_threshold, xp.float64)[node]
+            places = 1 + xp.astype(beyond, xp.int64)
+        else:
+            amounts = xp.zeros_like(rows.weight)
+            for channel, (each, _) in enumerate(orderings(backend, self.targets, rows)):
+                amounts = xp.where(best.channel[rows.owner] == channel, each, amounts)
+            places = levels.places(amounts[own], rows.weight[own])
+        is_member = (places > best.code[node]) == (best.missing_left[node] == 1)
+        store_sets(backend, sets, self.nodes[:, layout.SLOT], node, levels.code, is_member)
 
     def _cut_at_random(
         self, pairs: Groups, code: Array, feature: Array, priority: Array
     ) -> tuple[Array, Array]:
         """Draw each pair's threshold. Returns codes 1 and 2 for its sides, and the thresholds."""
-        xp, ranks, start = self.backend.xp, self.ranks, self.ranks.offsets[feature]
-        is_missing, last = code == MISSING_CODE, pairs.max(code, 0)
-        first = xp.minimum(pairs.min(xp.where(is_missing, CODE_RANGE, code)), last)
-        bounds = ranks.highest[start + first], ranks.lowest[start + last]
-        drawn = self.backend.evaluate(criteria.random_threshold, *bounds, priority)
-        beyond = ranks.lowest[start[pairs.owner] + code] > drawn[pairs.owner]
-        return xp.where(is_missing, code, 1 + xp.astype(beyond, xp.int64)), drawn
+        backend, xp, ranks = self.backend, self.backend.xp, self.ranks
+        at, is_missing = ranks.offsets[feature][pairs.owner] + code, code == MISSING_CODE
+        lowest, highest = ranks.lowest[at], ranks.highest[at]
+        if ranks.levels is not None:
+            values = backend.evaluate(random_level_value, priority[pairs.owner], code)
+            has_levels = self.has_levels(feature)[pairs.owner]
+            lowest, highest = (xp.where(has_levels, values, each) for each in (lowest, highest))
+        present = Groups(backend, pairs.owner[~is_missing], pairs.n_groups)
+        bounds = present.range(highest[~is_missing])[0], present.range(lowest[~is_missing])[1]
+        drawn = backend.evaluate(criteria.random_threshold, *bounds, priority)
+        return xp.where(
+            is_missing, code, 1 + xp.astype(lowest > drawn[pairs.owner], xp.int64)
+        ), drawn
 
-    def _scan(self, keys: Array, source: Array, n_pairs: int, n_turns: int) -> tuple[Array, ...]:
-        """Each pair's best gain, code and side for missing values, from its sorted entries."""
-        backend, xp, rows = self.backend, self.backend.xp, self.rows
+    def _scan(self, pairs: Groups, code: Array, source: Array, n_turns: int) -> tuple[Array, ...]:
+        """Each pair's best gain, code and side for missing values, from its entries."""
+        backend, xp, rows, n_pairs = self.backend, self.backend.xp, self.rows, pairs.n_groups
+        keys = pairs.owner * CODE_RANGE + code
+        order = xp.argsort(keys, stable=False)
+        keys, source = keys[order], source[order]
         starts = xp.searchsorted(keys, xp.arange(n_pairs + 1) * CODE_RANGE)
         presents = xp.searchsorted(keys, xp.arange(n_pairs) * CODE_RANGE + 1)
         ends_run = xp.concat([keys[1:] != keys[:-1], xp.ones(1, dtype=xp.bool)])

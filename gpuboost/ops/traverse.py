@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import LEAF_BITS, Array, Routes
+from gpuboost.formulas.levels import level_of
 from gpuboost.formulas.splitting import value_side
 from gpuboost.ops.dispatch import operation
+from gpuboost.ops.sets import with_set_sides
 
 # Bounds the temporary arrays, which hold one entry for each tree and row.
 PATHS_AT_ONCE = 2**18
@@ -50,5 +52,10 @@ def _walk(backend: Backend, X: Array, routes: Routes) -> Iterator[tuple[slice, A
             link = links[node]
             value = block[rows, (link & 0xFFFFFFFF) >> 1]
             side = backend.evaluate(value_side, value, thresholds[node], link & 1)
+            if routes.sets.shape[0]:
+                rule = routes.links[:, 0][node], backend.evaluate(level_of, value), link & 1
+                side = with_set_sides(
+                    backend, side, routes.sets, routes.set_roots[:-1, None], *rule
+                )
             node = roots + (link >> 32) + side
         yield span, routes.links[:, 0][node] - LEAF_BITS

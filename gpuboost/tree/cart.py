@@ -161,7 +161,7 @@ class CartGrower:
         if criterion == "absolute_error":
             inner = self._inner_medians(branches, leaves.owner, rows, weights)
         by_leaf = values, leaf_rows.weights(), leaf_rows.counts(), spreads, values[:0]
-        return Grove(branches.sizes, branches.depths, branches.pack(), *by_leaf, inner)
+        return Grove(*branches.packed(), *by_leaf, inner)
 
     def _inner_medians(
         self, branches: Branches, leaves: Array, rows: Array, weights: Array

@@ -33,9 +33,13 @@ class FlooredSearch:
     def __init__(self, backend: Backend, search: Search) -> None:
         self.backend, self.search = backend, search
         self.by_feature, self.bytes_per_tree = search.by_feature, search.bytes_per_tree
+        self.levels = search.levels
 
     def new_histograms(self, batch_size: int) -> Array:
         return self.search.new_histograms(batch_size)
+
+    def claim_sets(self, growth: Growth, first_node: int, n_nodes: int, n_used: int) -> int:
+        return self.search.claim_sets(growth, first_node, n_nodes, n_used)
 
     def evaluate(self, growth: Growth, data: Any, first_node: int, n_nodes: int) -> None:
         self.search.evaluate(growth, data, first_node, n_nodes)

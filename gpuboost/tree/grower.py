@@ -32,14 +32,18 @@ class Grower:
         n_batches = -(-n_trees // max(1, min(fitting, MAX_POSITIONS // self.n_rows)))
         self.batch_size: int = -(-n_trees // n_batches)
         capacity = self.batch_size * (2 ** (shape.max_depth or 0) if self.is_fixed else 64)
+        set_words = 0 if search.levels is None else search.levels.set_words
         self.growth = Growth(
             nodes=backend.empty((capacity, layout.N_FIELDS), xp.int64),
             rows=xp.zeros(2 * self.batch_size * self.n_rows, dtype=xp.int32),
             histograms=search.new_histograms(self.batch_size),
             limits=backend.empty((self.batch_size, layout.N_LIMITS), xp.float64),
+            sets=xp.zeros(capacity * set_words if self.is_fixed else 0, dtype=xp.int64),
+            set_words=set_words,
         )
         self._node_ids = xp.arange(capacity)
         self._leaves: dict[Any, Array] = {}  # by dtype, and never freed: a graph may write there
+        self._n_words = 0  # of the sets in use
         self._bars: dict[Hashable, NDArray[np.int64]] = {}
 
     def grow(
@@ -72,19 +76,33 @@ class Grower:
         else:
             self._run(data, order, n_trees)
         grown = order.finish(self.growth.nodes)
+        if self.search.levels is not None:
+            sets = backend.to_host(self.growth.sets[: self._n_words]).copy()
+            grown = grown._replace(sets=sets, levels=self.search.levels)
         return grown, self._leaves_for(len(grown.nodes))[:n_trees, :]
 
     def _run(self, data: Any, order: Order, n_trees: int) -> None:
         backend, search, n_nodes = self.backend, self.search, n_trees
-        search.evaluate(self.growth, data, 0, n_trees)
+        self._evaluate(data, 0, n_trees)
         while (parents := order.next_parents(self.growth.nodes, n_nodes)) is not None:
             n_children = 2 * parents.shape[0]
             self._reserve(n_nodes + n_children)
             partition(backend, search.by_feature, self.growth, parents, n_nodes)
-            search.evaluate(self.growth, data, n_nodes, n_children)
+            self._evaluate(data, n_nodes, n_children)
             n_nodes += n_children
         leaves = self._leaves_for(n_nodes)[:n_trees, :]
         assign_leaves(backend, search.by_feature, self.growth, n_nodes, leaves)
+
+    def _evaluate(self, data: Any, first_node: int, n_nodes: int) -> None:
+        if self.growth.set_words:
+            n_used, old = self._n_words if first_node else 0, self.growth.sets
+            self._n_words = n_used + self.search.claim_sets(
+                self.growth, first_node, n_nodes, n_used
+            )
+            if self._n_words > old.shape[0]:
+                more = self.backend.xp.zeros(self._n_words, dtype=old.dtype)
+                self.growth = self.growth._replace(sets=self.backend.xp.concat([old, more]))
+        self.search.evaluate(self.growth, data, first_node, n_nodes)
 
     def _leaves_for(self, n_nodes: int) -> Array:
         dtype = self.backend.xp.uint16 if 2 * n_nodes <= 2**16 else self.backend.xp.int32

@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 
 from gpuboost.backends import layout
 from gpuboost.backends.base import Backend
-from gpuboost.backends.layout import CHILD, DEPTH, PARENT, Array
+from gpuboost.backends.layout import CHILD, DEPTH, PARENT, THRESHOLD, Array, is_set
 from gpuboost.model.branches import LEAF, Branches
 from gpuboost.model.forest import Trees
+from gpuboost.model.sets import CodeLevels, sets_of_levels
+
+_NO_SETS = np.empty(0, np.int64)
 
 
 class Grown(NamedTuple):
@@ -19,6 +22,8 @@ class Grown(NamedTuple):
     nodes: NDArray[np.int64]
     n_trees: int
     kept: NDArray[np.bool_]  # whether each node's split is in its tree; if so, its parent's is
+    sets: NDArray[np.int64] = _NO_SETS  # as in Growth
+    levels: CodeLevels | None = None
 
     @staticmethod
     def join(batches: Sequence["Grown"]) -> "Grown":
@@ -28,7 +33,12 @@ class Grown(NamedTuple):
         starts, nodes = sizes.cumsum() - sizes, np.concatenate([batch.nodes for batch in batches])
         nodes[:, layout.TREE] += np.repeat(n_trees.cumsum() - n_trees, sizes)
         nodes[:, CHILD] += np.repeat(starts, sizes) * (nodes[:, CHILD] > 0)
-        return Grown(nodes, int(n_trees.sum()), np.concatenate([batch.kept for batch in batches]))
+        n_words = np.array([len(batch.sets) for batch in batches])
+        if n_words.any():
+            has_set = is_set(nodes[:, THRESHOLD])
+            nodes[:, THRESHOLD] += np.repeat(n_words.cumsum() - n_words, sizes) * has_set
+        kept, sets = np.concat([b.kept for b in batches]), np.concat([b.sets for b in batches])
+        return Grown(nodes, int(n_trees.sum()), kept, sets, batches[0].levels)
 
     @property
     def tree_of_label(self) -> NDArray[np.int64]:
@@ -52,7 +62,7 @@ class Grown(NamedTuple):
 
     def lay_out(self, backend: Backend) -> tuple[Branches, NDArray[np.int64]]:
         """The trees, and the label of each of their nodes: at a split, twice its line's number."""
-        sizes, depths, labels, left = backend.compiled(_walk_levels)(*self)
+        sizes, depths, labels, left = backend.compiled(_walk_levels)(*self[:3])
         (splits,) = left.nonzero()
         lines = self.nodes[:, layout.FEATURE :][labels[splits] >> 1]
         branches = Branches(
@@ -62,10 +72,16 @@ class Grown(NamedTuple):
             threshold=np.zeros(len(left)),
             missing_left=np.zeros(len(left), np.bool_),
             left=left,
+            set_sizes=np.zeros_like(sizes),
+            sets=_NO_SETS,
         )
         feature, _, missing_left, threshold = lines.T
         branches.feature[splits], branches.missing_left[splits] = feature, missing_left
         branches.threshold[splits] = threshold.view(np.float64)
+        if self.levels is not None:
+            splits_of = sizes, branches.feature, branches.threshold
+            set_sizes, sets = sets_of_levels(backend, *splits_of, self.sets, self.levels)
+            branches = branches._replace(set_sizes=set_sizes, sets=sets)
         return branches, labels
 
     def to_trees(

@@ -3,9 +3,22 @@
 from typing import Any, Protocol
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.layout import Array, Growth, Ranks, Rule, Statistics, Targets, Work
+from gpuboost.backends.layout import (
+    BEGIN,
+    END,
+    SLOT,
+    Array,
+    Growth,
+    Ranks,
+    Rule,
+    Statistics,
+    Targets,
+    Work,
+)
 from gpuboost.data.table import Table
 from gpuboost.formulas.criteria import Criterion
+from gpuboost.model.sets import CodeLevels
+from gpuboost.ops.groups import running_sum
 from gpuboost.ops.histogram import histogram
 from gpuboost.ops.medians import absolute_error_gains
 from gpuboost.ops.split import split_histograms
@@ -20,8 +33,12 @@ class Search(Protocol):
     by_feature: Array
     bytes_per_tree: int
     never_syncs: bool
+    levels: CodeLevels | None
 
     def new_histograms(self, batch_size: int) -> Array: ...
+
+    def claim_sets(self, growth: Growth, first_node: int, n_nodes: int, n_used: int) -> int:
+        """How many more words of ``growth.sets`` these nodes may need when they are evaluated."""
 
     def evaluate(self, growth: Growth, data: Any, first_node: int, n_nodes: int) -> None:
         """Find the splits of the roots if ``first_node`` is 0, and else of pairs of siblings."""
@@ -32,7 +49,7 @@ class HistogramSearch:
 
     def __init__(self, backend: Backend, table: Table, shape: TreeShape, n_statistics: int) -> None:
         self.backend, self.table, self.by_feature = backend, table, table.codes.by_feature
-        self.n_drawn, self.n_statistics = shape.n_drawn, n_statistics
+        self.n_drawn, self.n_statistics, self.levels = shape.n_drawn, n_statistics, table.levels
         # A tree needs one slot, and one more for each node that it expands.
         slots = max(128, table.n_rows // ROWS_PER_SLOT)
         if shape.max_depth is not None:
@@ -46,6 +63,9 @@ class HistogramSearch:
         n_bytes = min(batch_size * self.bytes_per_tree, self.backend.histogram_bytes)
         shape = max(1, n_bytes // self.slot_bytes), self.table.n_bins, self.n_statistics
         return self.backend.empty(shape, self.backend.xp.int64)
+
+    def claim_sets(self, growth: Growth, first_node: int, n_nodes: int, n_used: int) -> int:
+        return n_nodes * growth.set_words
 
     def evaluate(self, growth: Growth, data: Statistics, first_node: int, n_nodes: int) -> None:
         # Each job so far has taken a slot: one for each root, and one for each two children.
@@ -72,11 +92,21 @@ class RowSearch:
         self, backend: Backend, ranks: Ranks, rule: Rule, criterion: Criterion | None
     ) -> None:
         self.backend, self.ranks, self.rule, self.criterion = backend, ranks, rule, criterion
-        self.by_feature = ranks.by_feature
+        self.by_feature, self.levels = ranks.by_feature, ranks.levels
         self.bytes_per_tree = 100 * ranks.by_feature.shape[1]  # mostly a full tree's node table
 
     def new_histograms(self, batch_size: int) -> Array:
         return self.backend.empty((0, 0, 0), self.backend.xp.int64)
+
+    def claim_sets(self, growth: Growth, first_node: int, n_nodes: int, n_used: int) -> int:
+        """A node has no more levels than rows, which keeps the sets of a deep tree small."""
+        xp, span = self.backend.xp, slice(first_node, first_node + n_nodes)
+        sizes = growth.nodes[span, END] - growth.nodes[span, BEGIN] + 1
+        bounds = running_sum(
+            self.backend, xp.where(sizes < growth.set_words, sizes, growth.set_words)
+        )
+        growth.nodes[span, SLOT] = n_used + bounds[:-1]
+        return int(bounds[-1])
 
     def evaluate(self, growth: Growth, data: Targets, first_node: int, n_nodes: int) -> None:
         given = self.backend, self.ranks, data, growth, Work(first_node, n_nodes, False, 0)

@@ -96,7 +96,14 @@ def _growth(random, sizes, weights):
     work[:, layout.BEGIN] = 0, n_rows, *(ends - sizes)
     work[:, layout.END] = n_rows, n_rows + len(bag), *ends
     work[:, layout.CHILD] = 0
-    return Growth(nodes, rows, np.empty((0, 0, 0), np.int64), np.zeros((N_TREES, layout.N_LIMITS)))
+    return Growth(
+        nodes,
+        rows,
+        np.empty((0, 0, 0), np.int64),
+        np.zeros((N_TREES, layout.N_LIMITS)),
+        np.zeros(0, np.int64),
+        0,
+    )
 
 
 def call_of(level):

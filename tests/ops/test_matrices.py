@@ -44,7 +44,7 @@ def test_keys_sort_like_values_with_one_zero_and_one_nan(backend, X, placed):
 
 def test_each_value_lies_in_the_bin_of_its_code(backend, X, placed):
     table = encode_table(backend, placed, None, 64)
-    by_row, by_feature, bundles, digits = map(backend.to_host, table.codes)
+    by_row, by_feature, bundles, digits = map(backend.to_host, table.codes[:4])
     expected = np.add.reduceat(by_feature[digits[:, 0]] * digits[:, 1:], bundles[:-1])
     assert_array_equal(by_row[:, : len(expected)], expected.T)
     assert_array_equal(by_feature.T == MISSING_CODE, np.isnan(X))
