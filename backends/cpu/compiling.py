@@ -21,7 +21,7 @@ from gpuboost.backends import layout
 # Kernels allocate nothing, so they need no reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic
+intrinsic: Callable[..., Any] = numba.extending.intrinsic
 
 
 @intrinsic

@@ -1,28 +1,36 @@
 """Puts the bins of a categorical feature in order, in a thread's scratch memory.
 
+An *item* is a heavy level or, as item 0, the pool of the light ones.
 A ``spread`` is a pointer to the node's last bin, the unit of its squares, and the table's rows.
 """
 
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from gpuboost.backends.cpu.compiling import routine
+from gpuboost.backends.cpu.compiling import intrinsic, routine
 from gpuboost.backends.cpu.members import Pointer
-from gpuboost.backends.cpu.memory import add_pair, pointer, recast
+from gpuboost.backends.cpu.memory import INT32, INT64, add_pair, pointer, recast
 from gpuboost.backends.cpu.scan import BEST, best_gain
-from gpuboost.backends.cpu.translate import inline
+from gpuboost.backends.cpu.sieve import count_bits
+from gpuboost.backends.cpu.translate import Emitter, inline
 from gpuboost.backends.layout import MAX_CODES, MAX_LEVEL_CODES
 from gpuboost.formulas import levels
 from gpuboost.formulas.levels import BLOCK_BITS, BLOCK_MASK, FEW_LEVELS, MAX_PLACES
 
-# After what best_gain uses: the bins by place; and each present level's code, place and mean.
+# After what best_gain uses: the bins by place, the pool's bin, each block's mask of light levels,
+# and each item's code, place and mean.
 PLACED = BEST + 16
-CODES = PLACED + 3 * MAX_CODES
-PLACES = CODES + MAX_LEVEL_CODES // 2
+POOL = PLACED + 3 * MAX_CODES
+LIGHTS = POOL + 8
+CODES = LIGHTS + (MAX_LEVEL_CODES >> BLOCK_BITS)
+PLACES = CODES + MAX_LEVEL_CODES // 2 + 8
 MEANS = PLACES + MAX_LEVEL_CODES // 2
 
-level_mean, light_limit = inline(levels.level_mean), inline(levels.light_limit)
+level_mean, least_heavy = inline(levels.level_mean), inline(levels.least_heavy)
 grid_scale, grid_place = inline(levels.grid_scale), inline(levels.grid_place)
 gain_beyond_chance = inline(levels.gain_beyond_chance)
 
@@ -37,81 +45,148 @@ def best_subset_gain(
     spread: Any,
     spare: Pointer,
 ) -> tuple[int, int, int]:
-    """``best_gain`` of the bins at PLACED, that gain beyond chance, and the number of levels."""
-    codes, means = (
-        recast(pointer(spare, CODES), np.int32),
-        recast(pointer(spare, MEANS), np.float64),
-    )
-    size, gradient, hessian = 0, bins[0], bins[1]
-    for code in range(1, n_codes):
-        own = pointer(bins, code * n_statistics)
-        codes[size], gradient, hessian = code, gradient + own[0], hessian + own[1]
-        size += own[1] != 0
-    (last_bin, unit, n_rows), limit, n_heavy = spread, 0.0, 0
-    if size > FEW_LEVELS:
-        limit = light_limit(hessian, last_bin[1], n_codes, n_rows)
-    least, greatest = np.inf, -np.inf
-    for at in range(size):
-        own = pointer(bins, codes[at] * n_statistics)
-        is_heavy: Any = np.int64(own[1] >= limit)
-        means[at] = mean = level_mean(
-            gradient + (own[0] - gradient & -is_heavy), hessian + (own[1] - hessian & -is_heavy)
-        )
-        least, greatest, n_heavy = min(least, mean), max(greatest, mean), n_heavy + is_heavy
-
-    _place(bins, n_statistics, size, least, greatest, spare)
-    n_places = 1 + min(size, MAX_PLACES)
+    """``best_gain`` of the bins at PLACED, that gain beyond chance, and the number of items."""
+    (last_bin, unit, n_rows), pool = spread, pointer(spare, POOL)
+    n_present = _add_up(bins, n_codes, n_statistics, pool)
+    gradient, hessian, least = pool[0] + bins[0], pool[1] + bins[1], 1
+    if n_present > FEW_LEVELS:
+        least = least_heavy(hessian, last_bin[1], n_codes, n_rows)
+    size = _list_items(bins, n_codes, n_statistics, least, spare)
+    n_places = _place_items(bins, n_statistics, size, spare)
     gain = best_gain(pointer(spare, PLACED), n_places, n_statistics, limits, packed, spare)
-    if size <= FEW_LEVELS:
+    if n_present <= FEW_LEVELS:
         return gain, gain, size
     sums = gradient, hessian, last_bin[0], last_bin[1]
-    return gain, gain_beyond_chance(gain, n_heavy, *sums, unit), size
-
-
-@routine
-def _place(
-    bins: Pointer, n_statistics: int, size: int, least: float, greatest: float, spare: Pointer
-) -> None:
-    codes, places = (
-        recast(pointer(spare, CODES), np.int32),
-        recast(pointer(spare, PLACES), np.int32),
-    )
-    means, placed = recast(pointer(spare, MEANS), np.float64), pointer(spare, PLACED)
-    if size > MAX_PLACES:
-        scale = grid_scale(least, greatest)
-        for at in range(size):
-            places[at] = np.int32(grid_place(means[at], least, scale))
-    for at in range(size if size <= MAX_PLACES else 0):
-        place, mean = 1, means[at]
-        for other in range(size):
-            place += (means[other] < mean) | ((means[other] == mean) & (other < at))
-        places[at] = place
-    for at in range((1 + min(size, MAX_PLACES)) * n_statistics):
-        placed[at] = 0
-    for at in range(n_statistics):
-        placed[at] = bins[at]
-    for at in range(size):
-        sums, own = (
-            pointer(placed, places[at] * n_statistics),
-            pointer(bins, codes[at] * n_statistics),
-        )
-        add_pair(sums, own)
-        if n_statistics == 3:
-            sums[2] += own[2]
+    return gain, gain_beyond_chance(gain, size - 1, *sums, unit), size
 
 
 @routine
 def store_placed_set(
     words: Pointer, n_codes: int, size: int, last_left: int, missing_left: int, spare: Pointer
 ) -> None:
-    """Of the ``size`` levels that were last placed."""
-    codes, places = (
-        recast(pointer(spare, CODES), np.int32),
-        recast(pointer(spare, PLACES), np.int32),
+    """Of the ``size`` items that were last placed."""
+    codes, places = _shorts(spare, CODES), _shorts(spare, PLACES)
+    words[0], has_pool = (
+        (n_codes + BLOCK_MASK) >> BLOCK_BITS,
+        (places[0] > last_left) == missing_left,
     )
-    words[0] = (n_codes + BLOCK_MASK) >> BLOCK_BITS
     for block in range(words[0]):
-        words[1 + block] = block << 32
-    for at in range(size):
+        words[1 + block] = block << 32 | spare[LIGHTS + block] * has_pool
+    for at in range(1, size):
         is_member = np.int64((places[at] > last_left) == missing_left)
         words[1 + (codes[at] >> BLOCK_BITS)] |= is_member << (codes[at] & BLOCK_MASK)
+
+
+@routine
+def _shorts(spare: Pointer, start: int) -> Pointer:
+    return recast(pointer(spare, start), np.int32)
+
+
+@routine
+def _add_up(bins: Pointer, n_codes: int, n_statistics: int, sums: Pointer) -> int:
+    """The sums over all levels, and how many are present."""
+    gradient = hessian = count = n_present = 0
+    for code in range(1, n_codes if n_statistics == 2 else 0):  # a constant lets it vectorise
+        gradient, hessian = gradient + bins[2 * code], hessian + bins[2 * code + 1]
+        n_present += bins[2 * code + 1] != 0
+    for code in range(1, n_codes if n_statistics == 3 else 0):
+        gradient, hessian = gradient + bins[3 * code], hessian + bins[3 * code + 1]
+        count, n_present = count + bins[3 * code + 2], n_present + (bins[3 * code + 1] != 0)
+    sums[0], sums[1], sums[2] = gradient, hessian, count
+    return n_present
+
+
+@intrinsic(prefer_literal=True)
+def _block_masks(typing: Any, bins: Any, n_statistics: Any, least: Any) -> Any:
+    """Which bins of a block are present, and which have a hessian of at least ``least``."""
+    size, width = BLOCK_MASK + 1, n_statistics.literal_value
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.VectorType(INT64, size * width)
+        words = builder.load(builder.bitcast(values[0], kind.as_pointer()), align=8)
+        lanes = ir.VectorType(INT32, size)(list(range(1, size * width, width)))
+        hessians, emitter = builder.shuffle_vector(words, words, lanes), Emitter(builder, size)
+        masks = [
+            builder.zext(builder.bitcast(builder.icmp_signed(">=", hessians, bound), INT32), INT64)
+            for bound in (emitter.constant(1), emitter.spread(values[2]))
+        ]
+        return context.make_tuple(builder, signature.return_type, masks)
+
+    return types.UniTuple(types.int64, 2)(bins, n_statistics, types.int64), generate
+
+
+@routine
+def _list_items(bins: Pointer, n_codes: int, n_statistics: int, least: int, spare: Pointer) -> int:
+    """Fills LIGHTS and CODES, and takes the heavy levels off the sums at POOL."""
+    codes, pool, size = _shorts(spare, CODES), pointer(spare, POOL), 1
+    for first in range(0, n_codes, BLOCK_MASK + 1):
+        block, present, heavy = pointer(bins, first * n_statistics), 0, 0
+        if first + BLOCK_MASK >= n_codes:
+            for at in range(n_codes - first):
+                present |= np.int64(block[at * n_statistics + 1] != 0) << at
+                heavy |= np.int64(block[at * n_statistics + 1] >= least) << at
+        elif n_statistics == 2:
+            present, heavy = _block_masks(block, 2, least)
+        else:
+            present, heavy = _block_masks(block, 3, least)
+        if first == 0:  # the code of missing values is no level
+            present, heavy = present & ~1, heavy & ~1
+        spare[LIGHTS + (first >> BLOCK_BITS)], end = present & ~heavy, size + count_bits(heavy)
+        while size < end:  # eight at a time, since a branch on each would often be missed
+            for at in range(8):
+                codes[size + at], heavy = first + trailing_zeros(heavy), heavy & heavy - 1
+            size += 8
+        size = end
+    gradient, hessian, count = pool[0], pool[1], pool[2]
+    for at in range(1, size):
+        own = pointer(bins, codes[at] * n_statistics)
+        gradient, hessian, count = (
+            gradient - own[0],
+            hessian - own[1],
+            count - own[n_statistics - 1],
+        )
+    pool[0], pool[1], pool[2] = gradient, hessian, count
+    return size
+
+
+@routine
+def _place_items(bins: Pointer, n_statistics: int, size: int, spare: Pointer) -> int:
+    """Fills PLACES and PLACED, and returns the number of bins there."""
+    codes, places, pool = _shorts(spare, CODES), _shorts(spare, PLACES), pointer(spare, POOL)
+    means, placed = recast(pointer(spare, MEANS), np.float64), pointer(spare, PLACED)
+    first, least, greatest, places[0] = np.int64(pool[1] == 0), np.inf, -np.inf, 0
+    for at in range(first, size):
+        own = pointer(bins, codes[at] * n_statistics) if at else pool
+        means[at] = mean = level_mean(own[0], own[1])
+        least, greatest = min(least, mean), max(greatest, mean)
+    if size - first > MAX_PLACES:
+        scale = grid_scale(least, greatest)
+        for at in range(first, size):
+            places[at] = np.int32(grid_place(means[at], least, scale))
+    else:
+        _rank(pointer(means, first), size - first, pointer(places, first), placed)
+    n_places = 1 + min(size - first, MAX_PLACES)
+    for at in range(n_places * n_statistics):
+        placed[at] = 0
+    for at in range(n_statistics):
+        placed[at] = bins[at]
+    for at in range(first, size):
+        sums = pointer(placed, places[at] * n_statistics)
+        own = pointer(bins, codes[at] * n_statistics) if at else pool
+        add_pair(sums, own)
+        if n_statistics == 3:
+            sums[2] += own[2]
+    return n_places
+
+
+@routine
+def _rank(means: Pointer, size: int, places: Pointer, room: Pointer) -> None:
+    """From 1, by mean and then by position."""
+    for at in range(size):
+        room[at] = 0
+    for at in range(size):
+        n_below, mean = 0, means[at]
+        for other in range(size):
+            n_below += means[other] < mean
+        room[n_below] += 1
+        places[at] = n_below + room[n_below]

@@ -8,10 +8,11 @@ from numba import types
 
 from gpuboost.backends.cpu.compiling import intrinsic, routine
 from gpuboost.backends.cpu.members import Pointer
-from gpuboost.backends.cpu.memory import INT32, emit_prefetch, pointer
+from gpuboost.backends.cpu.memory import INT32, INT64, emit_prefetch, pointer
 from gpuboost.backends.cpu.sets import side_in
 from gpuboost.backends.cpu.translate import Emitter, inline
-from gpuboost.formulas import splitting
+from gpuboost.formulas import levels, splitting
+from gpuboost.formulas.levels import BLOCK_BITS
 from gpuboost.formulas.trace import trace
 
 Span = tuple[int, int]
@@ -24,6 +25,18 @@ ORDERS = np.argsort(np.arange(2**LANES)[:, None] >> np.arange(LANES) & 1, stable
 code_side = inline(splitting.code_side)
 
 
+def _load_codes(builder: Any, column: Any, rows: Any) -> list[Any]:
+    places = (builder.load(builder.gep(rows, [INT32(lane)])) for lane in range(LANES))
+    return [builder.load(builder.gep(column, [row])) for row in places]
+
+
+def _vector(builder: Any, items: list[Any]) -> Any:
+    vector = ir.VectorType(items[0].type, LANES)(ir.Undefined)
+    for lane, item in enumerate(items):
+        vector = builder.insert_element(vector, item, INT32(lane))
+    return vector
+
+
 @intrinsic
 def _pattern(typing: Any, column: Any, rows: Any, cut: Any, missing_left: Any) -> Any:
     """The sides of LANES rows, as bits."""
@@ -31,10 +44,7 @@ def _pattern(typing: Any, column: Any, rows: Any, cut: Any, missing_left: Any) -
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         n_bits = column.dtype.bitwidth
         emitter = Emitter(builder, LANES, integer=ir.IntType(max(16, n_bits)))
-        codes = emitter.type_of(ir.IntType(n_bits))(ir.Undefined)
-        for lane in map(INT32, range(LANES)):
-            row = builder.load(builder.gep(values[1], [lane]))
-            codes = builder.insert_element(codes, builder.load(builder.gep(values[0], [row])), lane)
+        codes = _vector(builder, _load_codes(builder, *values[:2]))
         rule = [emitter.spread(builder.trunc(value, emitter.integer)) for value in values[2:]]
         codes = builder.zext(codes, emitter.type_of(emitter.integer))
         (sides,) = emitter.results(trace(splitting.code_side), [codes, *rule])
@@ -44,7 +54,30 @@ def _pattern(typing: Any, column: Any, rows: Any, cut: Any, missing_left: Any) -
 
 
 @intrinsic
-def _count_bits(typing: Any, bits: Any) -> Any:
+def _set_pattern(
+    typing: Any, column: Any, rows: Any, words: Any, n_words: Any, missing_left: Any
+) -> Any:
+    """``_pattern`` for a set that has every block up to its last."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        emitter, small = Emitter(builder, LANES), Emitter(builder, LANES, integer=INT32)
+        codes = builder.zext(
+            _vector(builder, _load_codes(builder, *values[:2])), small.type_of(INT32)
+        )
+        blocks = builder.lshr(codes, small.constant(BLOCK_BITS))
+        last = small.spread(builder.trunc(builder.sub(values[3], INT64(1)), INT32))
+        blocks = builder.select(builder.icmp_unsigned("<", blocks, last), blocks, last)
+        first = builder.gep(values[2], [INT64(1)])
+        found = [builder.load(builder.gep(first, [at])) for at in small.lanes(blocks)]
+        inputs = _vector(builder, found), builder.zext(codes, emitter.type_of(INT64))
+        (sides,) = emitter.results(trace(levels.set_side), [*inputs, emitter.spread(values[4])])
+        return builder.bitcast(builder.trunc(sides, emitter.type_of(ir.IntType(1))), ir.IntType(8))
+
+    return types.uint8(column, rows, words, types.int64, types.int64), generate
+
+
+@intrinsic
+def count_bits(typing: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, _, values: builder.ctpop(values[0])
 
 
@@ -75,13 +108,13 @@ def mark_sides(
     n_right = 0
     for group in range(size // LANES):
         sides[group] = bits = _pattern(column, pointer(rows, group * LANES), cut, missing_left)
-        n_right += _count_bits(bits)
+        n_right += count_bits(bits)
     if size % LANES:
         last = 0
         for at in range(size & -LANES, size):
             last |= code_side(column[rows[at]], cut, missing_left) << at % LANES
         sides[size // LANES] = last
-        n_right += _count_bits(last)
+        n_right += count_bits(last)
     return n_right
 
 
@@ -90,13 +123,19 @@ def mark_set_sides(
     column: Pointer, words: Pointer, missing_left: int, rows: Pointer, size: int, sides: Pointer
 ) -> int:
     """``mark_sides`` for a split on levels."""
-    n_right = 0
-    for first in range(0, size, LANES):
+    n_right, n_words = 0, words[0]
+    n_whole = size // LANES if words[n_words] >> 32 == n_words - 1 else 0  # if it has every block
+    for group in range(n_whole):
+        sides[group] = bits = _set_pattern(
+            column, pointer(rows, group * LANES), words, n_words, missing_left
+        )
+        n_right += count_bits(bits)
+    for first in range(n_whole * LANES, size, LANES):
         bits = 0
         for at in range(min(LANES, size - first)):
             bits |= side_in(words, np.int64(column[rows[first + at]]), missing_left) << at
         sides[first // LANES] = bits
-        n_right += _count_bits(bits)
+        n_right += count_bits(bits)
     return n_right
 
 
@@ -109,7 +148,7 @@ def sift(
     # A vector writes past the rows that it places, so the last few go one by one.
     while at + LANES <= size and low + LANES <= low_end and high + LANES <= high_end:
         bits = np.int64(sides[at >> 3])
-        count = _count_bits(bits)
+        count = count_bits(bits)
         source, opposite = pointer(rows, at), bits ^ (2**LANES - 1)
         _permute(pointer(target, low), source, pointer(ORDERS, bits * LANES))
         _permute(pointer(target, high), source, pointer(ORDERS, opposite * LANES))

@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends import layout
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
-from gpuboost.backends.cpu.level_bins import PLACED, best_subset_gain, store_placed_set
+from gpuboost.backends.cpu.level_bins import PLACED, POOL, best_subset_gain, store_placed_set
 from gpuboost.backends.cpu.members import Pointer, built_node, node_at, size_of
 from gpuboost.backends.cpu.memory import pointer, recast
 from gpuboost.backends.cpu.scan import best_gain, locate
@@ -96,7 +96,7 @@ def _scan_features(
 
 @routine
 def _score(node: Pointer, feature: int, search: Any, spare: Pointer) -> Any:
-    """What ``best_subset_gain`` returns. A numeric feature has no levels."""
+    """What ``best_subset_gain`` returns. A numeric feature has no items."""
     _, histograms, offsets, limits, packed, categorical, unit, n_rows, _ = search
     bins = _bins_of(histograms, node[layout.SLOT], offsets[feature])
     given = bins, offsets[feature + 1] - offsets[feature], histograms.shape[2]
@@ -136,14 +136,17 @@ def _choose_split(
     n_codes = offsets[feature + 1] - offsets[feature]
     spare = pointer(scratch, thread * SCRATCH_WORDS)
     bins, n_places = _bins_of(histograms, node[layout.SLOT], offsets[feature]), n_codes
-    gain, node[layout.GAIN], n_levels = _score(node, feature, search, spare)
-    if n_levels:
-        bins, n_places = pointer(spare, PLACED), 1 + min(n_levels, MAX_PLACES)
+    gain, node[layout.GAIN], n_items = _score(node, feature, search, spare)
+    if n_items:
+        bins, n_places = (
+            pointer(spare, PLACED),
+            min(n_items + (spare[POOL + 1] > 0), 1 + MAX_PLACES),
+        )
     code, following, missing_left = locate(bins, n_places, histograms.shape[2], gain, spare)
     node[layout.FEATURE], node[layout.MISSING_LEFT] = feature, missing_left
-    if n_levels:
+    if n_items:
         start = (first_node + index) * set_words
-        store_placed_set(pointer(sets, start), n_codes, n_levels, code, missing_left, spare)
+        store_placed_set(pointer(sets, start), n_codes, n_items, code, missing_left, spare)
         node[layout.THRESHOLD] = layout.SET_BITS + start
         return
     lowest = pointer(all_lowest, feature * MAX_CODES)

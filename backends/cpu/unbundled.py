@@ -1,4 +1,7 @@
-"""The bins that no row of bytes fills. A task sums a node's spread, or one unbundled feature."""
+"""The bins that no row of bytes fills.
+
+A task sums one unbundled feature of a node. The node's first task also sums its spread.
+"""
 
 from typing import Any
 
@@ -49,7 +52,7 @@ def sum_unbundled(
 def _sum_unbundled(
     board: Array, scratch: Array, nodes: Array, work: Work, table: Any, source: Any, slots: Array
 ) -> None:
-    n_tasks = (len(table[1]) + table[2]) * work[1]
+    n_tasks = max(1, len(table[1])) * work[1]
     share(board, n_tasks, _sum_one, (scratch, nodes, work, table, source, slots))
 
 
@@ -65,46 +68,57 @@ def _sum_one(
     slots: Array,
 ) -> None:
     first_node, n_jobs, paired, first_slot = work
-    (address, unbundled, _, offsets), (rows, planes, packed, unit) = table, source
+    (address, unbundled, has_spread, offsets), (rows, planes, packed, unit) = table, source
     (_, n_planes, n_rows), (_, n_bins, n_statistics) = planes.shape, slots.shape
     turn, job = task // n_jobs, task % n_jobs
     node = node_at(nodes, built_node(nodes, first_node, paired, job))
     if node[END] == node[BEGIN]:
         return
-    first_bin, n_codes, column = n_bins - 1, 1, address
-    if turn < len(unbundled):
-        first_bin, column = offsets[unbundled[turn]], address + 2 * n_rows * unbundled[turn]
-        n_codes = offsets[unbundled[turn] + 1] - first_bin
-    bins = pointer(slots, ((first_slot + job) * n_bins + first_bin) * n_statistics)
-    cells, own = (
-        pointer(scratch, thread * SCRATCH_WORDS),
-        pointer(planes, node[TREE] * n_planes * n_rows),
-    )
+    slot = pointer(slots, (first_slot + job) * n_bins * n_statistics)
+    bins, n_codes, column = slot, 0, address
+    if len(unbundled):
+        feature = unbundled[turn]
+        bins, column = (
+            pointer(slot, offsets[feature] * n_statistics),
+            address + 2 * n_rows * feature,
+        )
+        n_codes = offsets[feature + 1] - offsets[feature]
+    cells = pointer(scratch, thread * SCRATCH_WORDS)
     spare = recast(pointer(cells, MAX_LEVEL_CODES), np.int32)
-    is_single = turn < len(unbundled) and n_planes == 1
-    for at in range(0 if is_single else n_codes * n_statistics):
+    own = pointer(planes, node[TREE] * n_planes * n_rows), n_rows, packed
+    # Packed cells repay their flush only where there are more rows than codes.
+    uses_cells = n_planes == 1 and 0 < n_codes < node[END] - node[BEGIN]
+    for at in range(0 if uses_cells else n_codes * n_statistics):
         bins[at] = 0
+    needs_spread, squares, count = has_spread and turn == 0, 0, 0
     for first in range(node[BEGIN], node[END], PACKED_ROWS):
-        size = min(PACKED_ROWS, node[END] - first)
+        size, spread = min(PACKED_ROWS, node[END] - first), (0, 0)
         members = rows_at(rows, node, n_rows, first, size, spare)
-        if is_single:
-            _sum_packed(cells, n_codes, column, members, size, own)
+        if uses_cells:
+            spread = _sum_packed(cells, n_codes, column, members, size, own[0])
             write_bins(cells, n_codes, bins, ((0,), True, 2, first > node[BEGIN]))
-        elif turn < len(unbundled):
-            _sum_planes(bins, n_statistics, column, members, size, (own, n_rows, packed))
         else:
-            _sum_spread(bins, members, size, (own, n_rows, packed), unit)
+            _sum_planes(bins, n_statistics, column, members, size if n_codes else 0, own)
+            spread = _sum_spread(members, size if needs_spread else 0, own, unit)
+        squares, count = squares + spread[0], count + spread[1]
+    for at in range(n_statistics if needs_spread else 0):
+        slot[(n_bins - 1) * n_statistics + at] = (squares, count, 0)[at]
 
 
 @routine
 def _sum_packed(
     cells: Pointer, n_codes: int, column: int, members: Pointer, size: int, words: Pointer
-) -> None:
+) -> tuple[int, int]:
+    """Returns the spread, which costs little beside the loads."""
     for code in range(n_codes):
         cells[code] = 0
+    squares = count = 0
     for at in range(size):
         row = np.int64(members[at])
-        cells[load_like(column + 2 * row, np.uint16(0))] += words[row]
+        word = words[row]
+        cells[load_like(column + 2 * row, np.uint16(0))] += word
+        squares, count = squares + unpack(word)[0] ** 2, count + (word != 0)
+    return squares, count
 
 
 @routine
@@ -122,7 +136,7 @@ def _sum_planes(
 
 
 @routine
-def _sum_spread(sums: Pointer, members: Pointer, size: int, planes: Any, unit: float) -> None:
+def _sum_spread(members: Pointer, size: int, planes: Any, unit: float) -> tuple[int, int]:
     (words, n_rows, packed), squares, count = planes, 0, 0
     for at in range(size if packed else 0):  # their squares are exact
         gradient, hessian = unpack(words[members[at]])
@@ -130,4 +144,4 @@ def _sum_spread(sums: Pointer, members: Pointer, size: int, planes: Any, unit: f
     for at in range(0 if packed else size):
         squares += square_steps(words[members[at]], unit)
         count += words[n_rows + members[at]] != 0
-    sums[0], sums[1] = sums[0] + squares, sums[1] + count
+    return squares, count

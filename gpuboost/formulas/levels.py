@@ -14,7 +14,7 @@ BLOCK_MASK = 2**BLOCK_BITS - 1
 # A histogram orders up to this many levels exactly. More share as many places on a grid.
 MAX_PLACES = 255
 # A histogram with more levels than this guards against chance. A level is then *light* if it
-# weighs less than a few rows, and is taken to have its node's mean.
+# weighs less than a few rows, and the light ones are pooled.
 FEW_LEVELS, LIGHT_ROWS = 16, 4.5
 # On pure noise, the best subset gains about 2 / pi variances for each level.
 VARIANCES_PER_LEVEL = 0.6
@@ -25,10 +25,10 @@ def level_mean(xp: Namespace, amount: Ints, weight: Ints) -> Floats:
     return xp.to_float(amount) / xp.to_float(weight)
 
 
-def light_limit(xp: Namespace, hessian: Ints, count: Ints, n_codes: Ints, n_rows: Ints) -> Floats:
+def least_heavy(xp: Namespace, hessian: Ints, count: Ints, n_codes: Ints, n_rows: Ints) -> Ints:
     """The hessian below which a level is light. Where all levels are small, most are not."""
     rows = minimum(xp, xp.to_float(n_rows) / xp.to_float(n_codes) * 0.5, LIGHT_ROWS)
-    return xp.to_float(hessian) / xp.to_float(count) * rows
+    return xp.to_int(xp.floor(xp.to_float(hessian) / xp.to_float(count) * rows)) + 1
 
 
 def random_level_value(xp: Namespace, priority: Ints, code: Ints) -> Floats:

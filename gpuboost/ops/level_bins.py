@@ -6,6 +6,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Bins
 from gpuboost.formulas import levels
 from gpuboost.ops.groups import Groups
+from gpuboost.ops.level_rows import Levels
 from gpuboost.ops.sets import store_sets
 
 
@@ -20,7 +21,10 @@ class Placed(NamedTuple):
 def place_levels(
     backend: Backend, bins: Bins, histograms: Array, feature_of: Array, spread: Array, n_rows: int
 ) -> Placed:
-    """Levels take places by their mean gradient, and then by code. ``spread`` is the last bin."""
+    """Levels take places by their mean gradient, and then by code. ``spread`` is the last bin.
+
+    The light ones take one place together, as if they were a level that comes before code 1.
+    """
     xp, (n_nodes, n_bins, n_statistics) = backend.xp, histograms.shape
     code = xp.arange(n_bins) - bins.offsets[feature_of]
     is_level = (histograms[..., 1] > 0) & ((bins.categorical[feature_of] == 1) & (code > 0))
@@ -32,19 +36,16 @@ def place_levels(
     pairs = Groups(backend, pair, n_nodes * n_features)
     n_levels = pairs.count()
 
-    totals = xp.take(xp.sum(histograms[:, : int(bins.offsets[1]), :], axis=1), node, axis=0)
+    hessian = xp.sum(histograms[:, : int(bins.offsets[1]), 1], axis=1)[node]
     n_codes = bins.offsets[feature + 1] - bins.offsets[feature]
-    sizes = totals[:, 1], spread[:, 1][node], n_codes, xp.asarray(n_rows)
-    is_light = xp.astype(sums[:, 1], xp.float64) < backend.evaluate(levels.light_limit, *sizes)
-    is_light &= n_levels[pair] > levels.FEW_LEVELS
-    taken = xp.where(is_light[:, None], totals, sums)
-    means = backend.evaluate(levels.level_mean, taken[:, 0], taken[:, 1])
-    n_heavy = xp.where(n_levels > levels.FEW_LEVELS, pairs.sum(xp.astype(~is_light, xp.int64)), -1)
-
-    least, greatest = (each[pair] for each in pairs.range(means))
-    scale = backend.evaluate(levels.grid_scale, least, greatest)
-    on_grid = backend.evaluate(levels.grid_place, means, least, scale)
-    place = xp.where(n_levels[pair] > levels.MAX_PLACES, on_grid, pairs.ranks(means) + 1)
+    sizes = hessian, spread[:, 1][node], n_codes, xp.asarray(n_rows)
+    has_many = n_levels > levels.FEW_LEVELS
+    is_light = has_many[pair] & (sums[:, 1] < backend.evaluate(levels.least_heavy, *sizes))
+    n_heavy = xp.where(has_many, pairs.sum(xp.astype(~is_light, xp.int64)), -1)
+    place = cell
+    if cell.shape[0]:
+        items = Levels.among(pairs, xp.where(is_light, 0, code[cell % n_bins]))
+        place = _place_items(backend, items, sums)[items.entries.owner]
 
     backend.scatter_add(lines, cell, -sums)
     backend.scatter_add(lines, cell - code[cell % n_bins] + place, sums)
@@ -55,6 +56,16 @@ def place_levels(
         xp.reshape(places, (n_nodes, n_bins)),
         xp.reshape(n_heavy, (n_nodes, n_features)),
     )
+
+
+def _place_items(backend: Backend, items: Levels, sums: Array) -> Array:
+    totals, pairs = (items.entries.sum(sums[:, at]) for at in (0, 1)), items.groups
+    means = backend.evaluate(levels.level_mean, *totals)
+    least, greatest = (each[pairs.owner] for each in pairs.range(means))
+    scale = backend.evaluate(levels.grid_scale, least, greatest)
+    on_grid = backend.evaluate(levels.grid_place, means, least, scale)
+    is_crowded = pairs.count()[pairs.owner] > levels.MAX_PLACES
+    return backend.xp.where(is_crowded, on_grid, pairs.ranks(means) + 1)
 
 
 def store_placed_sets(
