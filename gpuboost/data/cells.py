@@ -3,6 +3,7 @@
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
@@ -44,19 +45,23 @@ def read_array(values: NDArray[Any]) -> Column:
 
 
 def read_objects(cells: list[Any]) -> Column:
+    codes = None
+    # Text repeats, so only its distinct values are looked at. Equal datetimes may differ in fold.
+    if isinstance(next((cell for cell in cells if _is_present(cell)), None), str | bytes):
+        with suppress(TypeError):  # what cannot be hashed is named below
+            cells, codes = number_distinct(cells)
     types = set(map(type, cells))
     if types == {float}:
         return Column(Kind.NUMBERS, np.array(cells))
-    kinds, codes = {each: _kind_of(each) for each in types}, None
-    if Kind.TEXT in kinds.values():
-        cells, codes = number_distinct(cells)
     if types == {str}:
         return Column(Kind.TEXT, np.array(cells, object), None, codes, is_category=True)
-    is_present = [kinds[type(cell)] != Kind.BLANKS and bool(cell == cell) for cell in cells]
+    is_present = list(map(_is_present, cells))
     cells = list(compress(cells, is_present))
-    found = sorted({kinds[each] for each in set(map(type, cells))}) or [Kind.BLANKS]
+    found = sorted({_kind_of(each) for each in set(map(type, cells))}) or [Kind.BLANKS]
     if len(found) > 1:
-        examples = [next(cell for cell in cells if kinds[type(cell)] == kind) for kind in found]
+        examples = [
+            next(cell for cell in cells if _kind_of(cell.__class__) == kind) for kind in found
+        ]
         names = " and ".join(kind.name.lower() for kind in found)
         raise TableError(f"mixes {names}, such as {' and '.join(map(repr, examples))}")
     present = _CONVERTERS[found[0]](cells)
@@ -70,6 +75,10 @@ def number_distinct(cells: list[Any]) -> tuple[list[Any], NDArray[np.intp]]:
     places: dict[Any, int] = defaultdict(count().__next__)
     codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
     return list(places), codes
+
+
+def _is_present(cell: Any) -> bool:
+    return _kind_of(cell.__class__) is not Kind.BLANKS and bool(cell == cell)
 
 
 @lru_cache(maxsize=256)

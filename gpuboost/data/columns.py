@@ -90,8 +90,8 @@ def dictionary_column(
 
 
 def with_codes(column: Column) -> Column:
-    """A column of numbers as a dictionary of its distinct values."""
-    if column.codes is not None:
+    """Numbers as a dictionary of their distinct values, so that few need looking up."""
+    if column.codes is not None or column.kind == Kind.TEXT or len(column.values) <= HEAD:
         return column
     is_present = ~column.missing_values()
     present, codes = column.values[is_present], np.full(len(is_present), -1)

@@ -3,6 +3,7 @@
 narwhals has no word for a category's code, so those come from each library in its own way.
 """
 
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
@@ -22,10 +23,11 @@ def read_pandas(series: Any) -> Column:
         return read_array(series.values)
     array = series.array
     if isinstance(dtype, pandas.CategoricalDtype):
-        return _pandas_dictionary(array.codes, dtype.categories.array, bool(dtype.ordered))
-    if isinstance(dtype, pandas.StringDtype) and len(array) > HEAD:
-        return _pandas_dictionary(*array.factorize())
-    if isinstance(dtype, pandas.ArrowDtype):
+        entries = dtype.categories.array
+        return dictionary_column(
+            array.codes, len(entries), partial(_pandas_entries, entries), bool(dtype.ordered)
+        )
+    if isinstance(array, pandas.arrays.ArrowExtensionArray):  # so are strings, if Arrow is there
         return read_arrow(array.__arrow_array__())
     if isinstance(dtype, pandas.PeriodDtype):
         return read_array(np.asarray(array.to_timestamp()))
@@ -36,15 +38,16 @@ def read_pandas(series: Any) -> Column:
     return read_array(np.asarray(array))
 
 
-def _pandas_dictionary(codes: NDArray[Any], entries: Any, is_ordered: bool = False) -> Column:
-    def read_entries(places: NDArray[np.intp]) -> Column:
-        return read_array(np.asarray(entries.take(places)))
-
-    return dictionary_column(codes, len(entries), read_entries, is_ordered)
+def _pandas_entries(entries: Any, places: NDArray[np.intp]) -> Column:
+    if len(places) == 1:  # for one row, far quicker than take
+        return read_objects([entries[places[0]]])
+    return read_array(np.asarray(entries.take(places)))
 
 
 def read_polars(series: Any) -> Column:
     polars = get_polars()
+    if series.dtype.is_float():
+        return read_array(series.to_numpy())
     if not isinstance(series.dtype, polars.String | polars.Categorical | polars.Enum):
         return _read_plain(series)
     if len(series) <= HEAD:
@@ -62,12 +65,18 @@ def read_polars(series: Any) -> Column:
 
 def read_arrow(chunked: Any) -> Column:
     types = get_pyarrow().types
+    if types.is_floating(chunked.type):
+        return read_array(chunked.to_numpy())
     is_text = types.is_string, types.is_large_string, types.is_string_view
     if any(test(chunked.type) for test in is_text):
         if len(chunked) <= HEAD:
             return read_objects(chunked.to_pylist())
         chunked = chunked.dictionary_encode()
-    return _arrow_dictionary(chunked) if types.is_dictionary(chunked.type) else _read_plain(chunked)
+    if not types.is_dictionary(chunked.type):
+        return _read_plain(chunked)
+    if len(chunked) == 1 and not chunked.type.ordered:  # far quicker than through the codes
+        return read_objects(chunked.to_pylist())._replace(is_category=True)
+    return _arrow_dictionary(chunked)
 
 
 def _arrow_dictionary(chunked: Any) -> Column:
@@ -114,7 +123,7 @@ def _read_plain(native: Any) -> Column:
     if dtype == nw.Time:
         ticks = _read_integers(series.cast(nw.Time).cast(nw.Int64))  # nanoseconds, by the first
         return ticks._replace(kind=Kind.TIMES, values=seconds(ticks.values, 10**9))
-    if dtype.is_float() or dtype.is_temporal():
+    if dtype.is_temporal():
         return read_array(series.to_numpy())
     return read_objects(series.to_list())
 

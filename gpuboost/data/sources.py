@@ -70,6 +70,23 @@ def native_frame(X: Any) -> Any:
     return None
 
 
+def series_of(y: Any) -> list[Any]:
+    """The columns of a frame, as its own library's series. Anything else has none."""
+    frame = None if isinstance(y, np.ndarray | list | None) else native_frame(y)
+    if frame is None:
+        return []
+    if hasattr(frame, "iloc"):
+        return [frame.iloc[:, at] for at in range(frame.shape[1])]
+    return [each.to_native() for each in nw.from_native(frame, eager_only=True).iter_columns()]
+
+
+def host_series(values: Any) -> Any:
+    """cuDF will not let NumPy read a series, but Arrow will."""
+    if dependencies.is_cudf_series(values):
+        return nw.from_native(values, series_only=True).to_arrow()
+    return values
+
+
 def _open_frame(frame: Any) -> Source:
     """Columns are taken by position, which narwhals would refuse where names repeat."""
     if dependencies.is_pandas_dataframe(frame):

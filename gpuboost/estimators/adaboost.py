@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.base import RegressorMixin, is_classifier
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from gpuboost.backends.base import Backend
@@ -21,6 +21,7 @@ from gpuboost.ensemble.sampling import count_weighted
 from gpuboost.estimators import inputs, meta, parameters, trees
 from gpuboost.estimators.base import documented
 from gpuboost.estimators.cart import Prepared
+from gpuboost.estimators.labels import Classifier, accuracy
 from gpuboost.estimators.learners import HostLearner, Reader, TreeLearner
 from gpuboost.estimators.placement import labels_of
 from gpuboost.model.branches import routes_on
@@ -70,7 +71,7 @@ class _AdaBoost(meta.MetaEstimator):
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """``score`` after each round."""
-        metric = accuracy_score if is_classifier(self) else r2_score
+        metric = accuracy if is_classifier(self) else r2_score
         y, sample_weight = on_host(y), on_host(sample_weight)
         for predicted in self.staged_predict(X):
             yield metric(y, on_host(predicted), sample_weight=sample_weight)
@@ -120,7 +121,7 @@ class _AdaBoost(meta.MetaEstimator):
 
 
 @documented(shared=_SHARED)
-class AdaBoostClassifier(ClassifierMixin, _AdaBoost):  # type: ignore[misc]
+class AdaBoostClassifier(Classifier, _AdaBoost):
     """Fits members in turn, each to weights that stress the rows the last got wrong.
 
     Parameters

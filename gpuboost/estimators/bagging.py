@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -21,6 +21,7 @@ from gpuboost.ensemble.sampling import Sampling, member_columns
 from gpuboost.estimators import clones, inputs, members, meta, parameters, routing, trees
 from gpuboost.estimators.base import Estimator, documented
 from gpuboost.estimators.cart import Prepared
+from gpuboost.estimators.labels import Classifier
 from gpuboost.estimators.placement import labels_of
 from gpuboost.formulas.elementary import log
 from gpuboost.model.branches import routes_on
@@ -250,7 +251,7 @@ def _members_decide(ensemble: Any) -> bool:
 
 
 @documented(shared=_SHARED)
-class BaggingClassifier(ClassifierMixin, _Bagging):  # type: ignore[misc]
+class BaggingClassifier(Classifier, _Bagging):
     """Averages classifiers that were each fitted to a draw of the rows and the columns.
 
     Parameters

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import metadata_routing
 
 from gpuboost.backends.base import Backend
@@ -15,6 +15,7 @@ from gpuboost.data.ranks import rank_table
 from gpuboost.estimators import inputs, parameters
 from gpuboost.estimators.base import Estimator
 from gpuboost.estimators.features import TABLE_PARAMETERS, Features
+from gpuboost.estimators.labels import Classifier
 from gpuboost.estimators.outputs import Classes, class_outputs, value_outputs, weigh_classes
 from gpuboost.estimators.placement import labels_of, sorting_backend
 from gpuboost.formulas.elementary import log
@@ -161,7 +162,7 @@ class CartRegressor(RegressorMixin, CartEstimator):  # type: ignore[misc]
         return value_outputs(backend, y, self.criterion), None
 
 
-class CartClassifier(ClassifierMixin, CartEstimator):  # type: ignore[misc]
+class CartClassifier(Classifier, CartEstimator):
     _rules = CartEstimator._rules | {"criterion": parameters.one_of(*CLASS_CRITERIA)}
 
     def predict_proba(self, X: Any, check_input: bool = True) -> Any:

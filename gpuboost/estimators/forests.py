@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.exceptions import DataConversionWarning
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backends.base import Backend
@@ -36,6 +36,7 @@ from gpuboost.estimators.cart import (
     Prepared,
 )
 from gpuboost.estimators.features import TABLE_ATTRIBUTES
+from gpuboost.estimators.labels import accuracy
 from gpuboost.estimators.outputs import weigh_classes
 from gpuboost.estimators.placement import like
 
@@ -231,7 +232,7 @@ class _Forest(members.MemberList, CartEstimator):
             self.oob_prediction_ = means[:, 0] if self.n_outputs_ == 1 else means
         if self.n_outputs_ == 1:
             predicted, y = predicted[:, 0], y[:, 0]
-        default = accuracy_score if n_classes else r2_score
+        default = accuracy if n_classes else r2_score
         metric = self.oob_score if callable(self.oob_score) else default
         weights = None if callable(self.oob_score) else self._sampling[2]
         self.oob_score_ = members.score_out_of_bag(metric, y, predicted, is_scored, weights)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array
@@ -24,6 +24,7 @@ from gpuboost.estimators.base import documented
 from gpuboost.estimators.boosted import OPEN_SHARE, GradientBoosting
 from gpuboost.estimators.boosted_start import init_rule
 from gpuboost.estimators.features import TABLE_ATTRIBUTES, TABLE_PARAMETERS
+from gpuboost.estimators.labels import Classifier
 from gpuboost.estimators.members import check_same_outputs
 from gpuboost.estimators.placement import labels_of
 from gpuboost.formulas.elementary import log
@@ -197,7 +198,7 @@ class GradientBoostingRegressor(RegressorMixin, GradientBoosting):  # type: igno
 
 
 @documented(shared=_SHARED_PARAMETERS)
-class GradientBoostingClassifier(ClassifierMixin, GradientBoosting):  # type: ignore[misc]
+class GradientBoostingClassifier(Classifier, GradientBoosting):
     """Gradient-boosted trees for two or more classes.
 
     Parameters
@@ -295,7 +296,8 @@ class GradientBoostingClassifier(ClassifierMixin, GradientBoosting):  # type: ig
         return self._loss.probabilities(backend, raw)
 
     def _trees_per_round(self, y: Array) -> int:
-        n_classes = len(set(y[:: max(1, y.shape[0] // 1000)].tolist()))  # a guess is enough
+        sample = y[:: max(1, y.shape[0] // 1000)].tolist()  # a guess is enough
+        n_classes = len(set(map(str, sample)))  # labels need not be hashable
         return n_classes if n_classes > 2 else 1
 
     def _prepare_targets(self, backend: Backend, y: Array, resumed: bool) -> tuple[Loss, Array]:

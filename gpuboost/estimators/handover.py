@@ -1,5 +1,6 @@
 """The table that an ensemble hands to a member or an ``init`` estimator that it fits whole."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,7 +68,11 @@ def take_rows(table: Any, rows: NDArray[Any]) -> Any:
     """Of a table on the host, by position."""
     if isinstance(table, ReadTable):
         return ReadTable(table.matrix[rows], table.schema)
-    return _take(table, rows, slice(None))
+    if hasattr(table, "iloc"):
+        return table.iloc[rows]
+    if native_frame(table) is None:
+        return table[rows]
+    return nw.from_native(table, eager_only=True)[rows].to_native()
 
 
 def take_columns(table: Any, columns: NDArray[Any]) -> Any:
@@ -75,22 +80,11 @@ def take_columns(table: Any, columns: NDArray[Any]) -> Any:
         return table
     if isinstance(table, ReadTable):
         return ReadTable(table.matrix[:, columns], table.schema.select(columns))
-    return _take(table, slice(None), columns)
-
-
-def _take(table: Any, rows: Any, columns: Any) -> Any:
-    if hasattr(table, "iloc"):
-        return table.iloc[rows, columns]
     if native_frame(table) is None:
-        return table[rows, columns]
-    frame = nw.from_native(table, eager_only=True)
-    if isinstance(columns, slice):
-        return frame[rows].to_native()
-    # These frames cannot repeat a name, as a draw with replacement may.
-    names = [frame.columns[at] for at in columns]
-    repeats = [names[:at].count(name) for at, name in enumerate(names)]
-    picks = (
-        nw.col(name).alias(f"{name}_{n}" if n else name)
-        for name, n in zip(names, repeats, strict=True)
-    )
-    return frame.select(*picks).to_native()
+        return table[:, columns]
+    # A draw may repeat a column, but few libraries let a frame repeat a name.
+    frame, picks, times = nw.from_native(table, eager_only=True), [], Counter[str]()
+    for name in map(frame.columns.__getitem__, columns):
+        picks.append(frame.get_column(name).alias(f"{name}_{times[name]}" if times[name] else name))
+        times[name] += 1
+    return frame.select(picks).to_native()

@@ -8,18 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
-from sklearn.utils.multiclass import check_classification_targets
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.cuda.arrays import as_gpu_array, gpu_of
+from gpuboost.backends.cuda.arrays import as_gpu_array, gpu_of, on_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.columns import TableError
 from gpuboost.data.recoding import learn_table, read_table
-from gpuboost.data.sources import open_table
+from gpuboost.data.schema import Schema
+from gpuboost.data.sources import host_series, open_table, series_of
 from gpuboost.estimators import features, parameters
 from gpuboost.estimators.handover import ReadTable
+from gpuboost.estimators.labels import refuse_continuous, sort_labels
 
 MAX_ROWS = 2**31 - 1
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
@@ -27,6 +29,8 @@ def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
 
     A column of categories holds each row's level number, or NaN if that is missing or unknown.
     """
+    if not fitting and _needs_no_reading(X, estimator._schema):
+        return X  # opening it would show in a small prediction
     if isinstance(X, ReadTable):
         if fitting:
             features.note_columns(estimator, X.shape[1], None)
@@ -46,11 +50,23 @@ def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
     return read_table(source, estimator._schema, refuses_unknown=unknown == "error")
 
 
+def _needs_no_reading(X: Any, schema: Schema) -> bool:
+    is_matrix = type(X) is np.ndarray and X.dtype in _FLOATS and X.flags.aligned
+    fits = is_matrix and X.shape[1:] == (schema.n_columns,) and 0 < len(X) <= MAX_ROWS
+    return fits and schema.names is None and schema.is_plain
+
+
 def _host_column(values: Any, name: str) -> NDArray[Any]:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values; none may be missing.")
     if sparse.issparse(values):
         raise TableError(f"sparse multilabel-indicator for {name} is not supported.")
+    if len(series := series_of(values)) == 1:
+        return _host_column(series[0], name)[:, None]
+    values = host_series(values)
+    # Arrow would turn a null among categories into one of them.
+    if isinstance(n_missing := getattr(values, "null_count", 0), int) and n_missing:
+        raise ValueError(f"{name} has {n_missing} null value(s); none may be missing.")
     column = np.asarray(values)
     if column.dtype.kind in "US" and not hasattr(values, "dtype"):
         # NumPy has turned whatever was not text into text, NaN too.
@@ -79,8 +95,8 @@ def check_column(values: Any, name: str, n_rows: int) -> Array:
 
 def check_outputs(y: Any, n_rows: int) -> list[Array]:
     """The columns of a ``y`` that may have several."""
-    if hasattr(y, "iloc") and y.ndim == 2 and y.shape[1]:  # each column keeps its own dtype
-        return [check_column(y.iloc[:, at], "y", n_rows) for at in range(y.shape[1])]
+    if series := series_of(y):  # each column keeps its own dtype
+        return [check_column(each, "y", n_rows) for each in series]
     if y is not None:
         y = _host_column(y, "y") if gpu_of(y) is None else as_gpu_array(y, "y")
     if y is None or y.ndim != 2 or y.shape[1] == 0:
@@ -144,20 +160,9 @@ def encode_labels(backend: Backend, y: Array, at_least: int = 2) -> tuple[NDArra
             numbers = xp.searchsorted(distinct, labels)
         classes = backend.to_host(distinct)
     else:
-        classes, inverse = _sort_labels(y if gpu_of(y) is None else y.get())
+        classes, inverse = sort_labels(on_host(y))
         numbers = backend.from_host(inverse)
-    with warnings.catch_warnings(action="ignore"):  # it sees each class once, and would say so
-        check_classification_targets(classes.astype(str) if classes.dtype.kind == "S" else classes)
+    refuse_continuous(classes)
     if len(classes) < at_least:
         raise ValueError(f"y holds one class, {classes[0]}; a classifier needs at least two.")
     return classes, xp.astype(numbers, xp.uint8 if len(classes) <= 256 else xp.int64)
-
-
-def _sort_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    try:
-        classes, inverse = np.unique(y, return_inverse=True)
-        if (classes != classes).any():
-            raise TypeError("NaN is not a class")
-    except TypeError as error:
-        raise ValueError(f"y must hold labels of one kind, with none missing: {error}") from error
-    return classes, inverse

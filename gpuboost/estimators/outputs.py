@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils.class_weight import compute_sample_weight
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.estimators import inputs
+from gpuboost.estimators.labels import weights_of_classes
 from gpuboost.ops.groups import Groups
 from gpuboost.ops.node_rows import quantise_weights
 from gpuboost.tree.leaves import Outputs
@@ -48,16 +48,15 @@ def weigh_classes(
     if isinstance(class_weight, str):
         by_channel = _balancing_weights(backend, channels, classes, weights)
     else:
-        n_lines = max(map(len, classes))  # enough for a table in which every class appears
-        table = [np.resize(labels, n_lines) for labels in classes]
-        if len(classes) > 1:  # checks that there is a dict for each output
-            compute_sample_weight(class_weight, np.column_stack(table))
-        each = (
-            class_weight if len(classes) > 1 or isinstance(class_weight, list) else [class_weight]
-        )
+        each = class_weight if isinstance(class_weight, list) else [class_weight]
+        if len(classes) > 1 and each is not class_weight:
+            raise ValueError("For multi-output, class_weight should be a list of dicts.")
         if len(each) != len(classes):
-            raise ValueError("class_weight must be one dict, since y has one output.")
-        by_channel = np.concatenate(list(map(compute_sample_weight, each, classes)))
+            raise ValueError(
+                "The number of elements in class_weight should match number of outputs: "
+                f"it has {len(each)} dict(s), and y has {len(classes)} output(s)."
+            )
+        by_channel = np.concatenate(list(map(weights_of_classes, each, classes)))
     product, by_channel = xp.ones(n_rows, dtype=xp.float64), backend.from_host(by_channel)
     for at in range(len(classes)):
         product *= by_channel[channels[at, :]]
