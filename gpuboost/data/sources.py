@@ -101,8 +101,7 @@ def _open_frame(frame: Any) -> Source:
         return Source(frame.shape, lambda at: read_arrow(frame.column(at)), frame.column_names)
     wrapped = nw.from_native(frame, eager_only=True)
     gpu = driver.usable_gpu(None) if dependencies.is_cudf_dataframe(frame) else None
-    table = wrapped.to_arrow().select(range(len(wrapped.columns)))  # an index would come last
-    return _open_frame(table)._replace(labels=wrapped.columns, gpu=gpu)
+    return _open_frame(wrapped.to_arrow())._replace(labels=wrapped.columns, gpu=gpu)
 
 
 def _open_pandas(frame: Any) -> Source:

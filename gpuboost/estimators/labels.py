@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.data.cells import number_distinct
+from gpuboost.data.sources import host_series
 
 
 class Classifier(ClassifierMixin):  # type: ignore[misc]
@@ -21,7 +22,7 @@ class Classifier(ClassifierMixin):  # type: ignore[misc]
 
 def accuracy(y: Any, predicted: Any, sample_weight: Any = None) -> float:
     """scikit-learn's, which by itself knows only numbers and text."""
-    y, predicted = np.asarray(on_host(y)), on_host(predicted)
+    y, predicted = np.asarray(on_host(host_series(y))), on_host(predicted)
     if predicted.dtype.kind in "OSmM" and not isinstance(predicted.flat[0], str):
         is_right = (y.reshape(predicted.shape) == predicted).reshape(len(y), -1).all(axis=1)
         y, predicted = np.ones(len(y), bool), is_right

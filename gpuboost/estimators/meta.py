@@ -148,7 +148,8 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Features, Estimator)
         return has_marks, self.unknown_categories != "missing"
 
     def _reading(self) -> tuple[parameters.Marks, str]:
-        marks, unknown = self._given_estimator()._reading()
+        member = self._given_estimator()
+        marks, unknown = member._reading() if isinstance(member, Features) else (None, "missing")
         has_marks, has_unknown = self._own_reading()
         return (
             self.categorical_features if has_marks else marks,
@@ -160,7 +161,8 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Features, Estimator)
 
     def _check_table(self, X: Any, fitting: bool) -> Any:
         """The matrix for our trees, and for other members what they are to be handed."""
-        if not handover.takes_matrix(self.estimator_):
+        # A warm start may change the template, but not how the table is read.
+        if not (self._takes_matrix() if fitting else hasattr(self, "_schema")):
             return self._check_for_others(X, fitting)
         matrix = inputs.check_table(self, X, fitting)
         if self._joined is None:

@@ -226,6 +226,7 @@ def test_a_cudf_frame_is_read_through_arrow_and_goes_back_to_the_gpu(target, mon
         columns = pd.Index(MIXED)
 
         def to_arrow(self, preserve_index):
+            assert not preserve_index
             return pa.table(MIXED)
 
     cudf = types.SimpleNamespace(DataFrame=DataFrame, Series=range, __version__="26.2.0")

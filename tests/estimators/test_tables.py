@@ -233,6 +233,14 @@ def test_a_warm_start_keeps_the_first_tables_levels(kind):
         first.fit(FIELDS.assign(crop=1), Y)
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_warm_start_may_mix_our_members_with_others(step):
+    first, second = [gb.DecisionTreeRegressor(), one_hot(Ridge())][::step]
+    model = fitted("BaggingRegressor", estimator=first, warm_start=True)
+    model.set_params(estimator=second, n_estimators=6).fit(FIELDS, Y)
+    assert_allclose(model.predict(LATER), np.mean([each.predict(LATER) for each in model], axis=0))
+
+
 def test_pruning_reads_its_rows_by_the_trees_levels():
     pruned = gb.DecisionTreeRegressor().fit(FIELDS, Y).prune(LATER, Y[IS_LATER])
     assert_array_equal(pruned.predict(LATER), Y[IS_LATER])
