@@ -71,6 +71,13 @@ def test_whatever_else_takes_labels_takes_these(name):
     assert stump.predict(X[:1]).tolist() == labels[2:]
 
 
+@pytest.mark.parametrize("kind", ["DecisionTree", "RandomForest", "Bagging", "AdaBoost"])
+def test_a_lone_class_is_certain(kind):
+    model = small(f"{kind}Classifier").fit(X, DAYS[:1] * 90)
+    assert model.predict_proba(X[:2]).tolist() == [[1], [1]]
+    assert model.predict(X[:1]).tolist() == DAYS[:1]
+
+
 def test_class_weights_for_text_that_looks_like_numbers():
     tree = gb.DecisionTreeClassifier(class_weight={"2": 9}).fit(0 * X[:3], ["1", "1", "2"])
     assert tree.predict(X[:1]).tolist() == ["2"]

@@ -119,6 +119,13 @@ def test_any_two_values_can_be_told_apart(name, values):
     assert predicted[0] < 0 < predicted[1]
 
 
+@pytest.mark.parametrize("kind", ["DecisionTree", "Bagging", "AdaBoost", "GradientBoosting"])
+@pytest.mark.parametrize("cells", [[2.0, np.nan, 6.0], ["NA", None, "None"]], ids=str)
+def test_being_blank_can_decide_a_class(kind, cells):
+    X, y = pd.DataFrame({"x": cells * 20}), [False, True, False] * 20
+    assert small(f"{kind}Classifier").fit(X, y).predict(X).tolist() == y
+
+
 @one_of_each
 def test_a_column_that_was_blank_in_training_is_ignored(name):
     model = fitted(name, FIELDS.assign(note=np.nan))
