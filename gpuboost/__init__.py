@@ -21,6 +21,7 @@ from gpuboost.estimators.trees import (
     ExtraTreeClassifier,
     ExtraTreeRegressor,
 )
+from gpuboost.saving.models import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -41,4 +42,5 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "config_context",
+    "load",
 ]

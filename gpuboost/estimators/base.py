@@ -1,5 +1,6 @@
 """What every estimator does around its own work."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
@@ -8,10 +9,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backends.base import Backend
+from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.layout import Array
 from gpuboost.estimators import inputs, parameters
 from gpuboost.estimators.placement import deliver, predicting_backend
-from gpuboost.estimators.recovery import Fallback, on_host, undone_on_failure
+from gpuboost.estimators.recovery import Fallback, undone_on_failure
 
 
 def documented(**sections: str) -> Callable[[Any], Any]:
@@ -35,6 +37,16 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         A fit that fails or is interrupted leaves the estimator as it was.
         """
         return self._fit_or_restore(X, y, sample_weight)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, with no pickle in it, for ``gpuboost.load``.
+
+        A file that is there stays whole until the new one is. A model that holds a function or
+        another library's estimator raises a ValueError: it needs pickle.
+        """
+        from gpuboost.saving.models import save  # which imports every estimator
+
+        save(self, path)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from gpuboost.backends.cuda import memory
-from gpuboost.backends.cuda.arrays import as_gpu_array, gpu_of
+from gpuboost.backends.cuda.arrays import gpu_of
 from gpuboost.backends.selection import avoiding_gpus
 
 
@@ -60,11 +60,6 @@ class Fallback:
             check_random_state(None).set_state(self.state)
         with avoiding_gpus(), memory.explaining_shortage(self.gpu):
             yield
-
-
-def on_host(array: Any) -> Any:
-    # Any other order would be made on the GPU first.
-    return array if gpu_of(array) is None else as_gpu_array(array, "input").get(order="A")
 
 
 def _asks_for_gpu(estimator: Any) -> bool:

@@ -20,6 +20,7 @@ from gpuboost.formulas.fixed_point import magnitude
 from gpuboost.ops.elementwise import map_rows
 from gpuboost.tree.grower import Grower
 
+from ..saving.samples import new_rows, sample
 from ..support import HANG_SECONDS, assert_same_bits, make_table
 from ..targets import on, on_cuda
 from .every import NAMES, answers, assert_same, every_estimator, small, table_for
@@ -78,12 +79,14 @@ def test_a_failed_warm_start_leaves_the_kept_trees_alone():
     assert all(tree.grove_ is grove for tree, grove in zip(model, trees, strict=True))
 
 
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 @on("numpy", "cpu-2")
 @every_estimator
-def test_threads_may_all_be_the_first_to_use_a_model(target, name):
-    model = small(name)
-    X, y = table_for(model)
-    expected, start = answers(model.fit(X, y), X), threading.Barrier(N_THREADS)
+def test_threads_may_all_be_the_first_to_use_a_model(target, name, tmp_path):
+    model, X = sample(name), new_rows()
+    expected, start = answers(model, X), threading.Barrier(N_THREADS)
+    model.save(tmp_path / "model")
+    copies = pickle.loads(pickle.dumps(model)), gb.load(tmp_path / "model")
 
     def ask(shared):
         with gb.config_context(kernels=target.kernels):
@@ -94,10 +97,10 @@ def test_threads_may_all_be_the_first_to_use_a_model(target, name):
     sys.setswitchinterval(1e-5)
     try:
         with ThreadPoolExecutor(N_THREADS) as pool:
-            found = list(pool.map(ask, [pickle.loads(pickle.dumps(model))] * N_THREADS))
+            found = [list(pool.map(ask, [each] * N_THREADS)) for each in copies]
     finally:
         sys.setswitchinterval(interval)
-    assert_same(found, [expected] * N_THREADS)
+    assert_same(found, [[expected] * N_THREADS] * len(copies))
 
 
 @contextmanager

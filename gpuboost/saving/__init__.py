@@ -1,0 +1,5 @@
+"""Models on disk, in the format that docs/saving.md describes.
+
+Released fields never change their meaning. A new field, parameter or class raises
+``container.VERSION``, and the readers give older files its default.
+"""

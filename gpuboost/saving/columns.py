@@ -1,0 +1,105 @@
+"""What a model knows of its table and its labels."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.data.columns import Kind
+from gpuboost.data.schema import Levels, Schema
+from gpuboost.saving.records import Fields, Record, Writer
+from gpuboost.saving.values import describe_array, read_array
+
+MAX_COLUMNS = 2**30
+
+
+def describe_columns(model: Any, writer: Writer) -> Fields:
+    return {
+        "columns": writer.share(model._schema, _describe_schema),
+        "has_feature_names": hasattr(model, "feature_names_in_"),
+    }
+
+
+def restore_columns(model: Any, record: Record) -> None:
+    schema = model._schema = record.shared(record.get("columns", int), _read_schema)
+    model.n_features_in_ = schema.n_columns
+    if record.get("has_feature_names", bool):
+        model.feature_names_in_ = record.shared(record.get("columns", int), _read_names)
+
+
+def describe_classes(model: Any, writer: Writer) -> list[int] | None:
+    """The labels of each output."""
+    classes = getattr(model, "classes_", None)
+    if classes is None:
+        return None
+    outputs = classes if isinstance(classes, list) else [classes]
+    return [writer.share(labels, describe_array) for labels in outputs]
+
+
+def read_classes(record: Record) -> list[NDArray[Any]]:
+    places = record.get("classes", list)
+    record.require(places, "classes must have an output")
+    return [record.shared(place, _read_labels) for place in places]
+
+
+def restore_single_output(model: Any, record: Record) -> None:
+    classes = read_classes(record)
+    record.require(len(classes) == 1, "classes must have one output")
+    model.classes_, model.n_classes_ = classes[0], len(classes[0])
+
+
+def _read_names(record: Record) -> NDArray[np.object_]:
+    return np.array(record.get("names", list), object)
+
+
+def _read_labels(record: Record) -> NDArray[Any]:
+    labels = read_array(record)
+    record.require(labels.ndim == 1 and len(labels), "labels must be a list of at least one")
+    return labels
+
+
+def _describe_schema(schema: Schema, writer: Writer) -> Fields:
+    return {
+        "names": None if schema.names is None else list(schema.names),
+        "kinds": schema.kinds,
+        "is_categorical": schema.is_categorical,
+        "with_levels": np.array(schema.recoded, np.int64),
+        "levels": [writer.share(levels, _describe_levels) for levels in schema.levels],
+    }
+
+
+def _read_schema(record: Record) -> Schema:
+    kinds = record.array("kinds", np.uint8, None, within=(0, max(Kind)))
+    record.require(0 < len(kinds) <= MAX_COLUMNS, f"the limit is 1 to {MAX_COLUMNS:,} columns")
+    names = tuple(record.get("names", list)) if record.has("names") else None
+    is_named = names is None or (len(names) == len(kinds) and {*map(type, names)} <= {str, int})
+    record.require(is_named, "names must have a text or an integer for each column")
+    is_categorical = record.array("is_categorical", bool, len(kinds))
+    levels = tuple(record.shared(place, _read_levels) for place in record.get("levels", list))
+    recoded = record.array("with_levels", np.int64, len(levels), within=(0, len(kinds) - 1))
+    record.require((np.diff(recoded) > 0).all(), "with_levels must rise")
+    needs_levels = is_categorical | (kinds == Kind.TEXT)
+    record.require(needs_levels[recoded].sum() == needs_levels.sum(), "a column lacks its levels")
+    for kind, own in zip(kinds[recoded].tolist(), levels, strict=True):
+        is_text = kind in (Kind.TEXT, Kind.BLANKS)
+        record.require(isinstance(own.values, tuple) == is_text, "levels must fit their column")
+    return Schema(names, kinds, is_categorical, tuple(recoded.tolist()), levels)
+
+
+def _describe_levels(levels: Levels, writer: Writer) -> Fields:
+    values = levels.values
+    return {"texts": list(values)} if isinstance(values, tuple) else {"numbers": values}
+
+
+def _read_levels(record: Record) -> Levels:
+    if record.has("texts"):
+        texts = record.get("texts", list)
+        record.require({*map(type, texts)} <= {str}, "texts must be text")
+        levels = Levels(tuple(texts))
+    else:
+        numbers = record.get("numbers", np.ndarray)
+        is_wide = numbers.dtype in (np.int64, np.uint64, np.float64)
+        record.require(is_wide and numbers.ndim == 1, "numbers must be a list of 64-bit numbers")
+        levels = Levels(numbers)
+    record.require(len(levels.places()) == len(levels.values), "levels must be distinct")
+    return levels
