@@ -1,7 +1,7 @@
 """Puts the bins of a categorical feature in order, in a thread's scratch memory.
 
 An *item* is a heavy level or, as item 0, the pool of the light ones.
-A ``spread`` is a pointer to the node's last bin, the unit of its squares, and the table's rows.
+A ``whole`` is a pointer to a node's totals, the unit of its squares, and the table's rows.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ from gpuboost.backends.cpu.memory import INT32, INT64, add_pair, pointer, recast
 from gpuboost.backends.cpu.scan import BEST, best_gain
 from gpuboost.backends.cpu.sieve import count_bits
 from gpuboost.backends.cpu.translate import Emitter, inline
-from gpuboost.backends.layout import MAX_CODES, MAX_LEVEL_CODES
+from gpuboost.backends.layout import MAX_CODES, MAX_LEVEL_CODES, Array
 from gpuboost.formulas import levels
 from gpuboost.formulas.levels import BLOCK_BITS, BLOCK_MASK, FEW_LEVELS, MAX_PLACES
 
@@ -29,10 +29,26 @@ LIGHTS = POOL + 8
 CODES = LIGHTS + (MAX_LEVEL_CODES >> BLOCK_BITS)
 PLACES = CODES + MAX_LEVEL_CODES // 2 + 8
 MEANS = PLACES + MAX_LEVEL_CODES // 2
+# A node's totals are its three statistics and then its spread.
+SQUARES, N_IN_BAG, N_TOTALS = 3, 4, 5
 
 level_mean, least_heavy = inline(levels.level_mean), inline(levels.least_heavy)
 grid_scale, grid_place = inline(levels.grid_scale), inline(levels.grid_place)
 gain_beyond_chance = inline(levels.gain_beyond_chance)
+
+
+@routine
+def add_totals(
+    totals: Pointer, histograms: Array, slot: int, span: tuple[int, int], sign: int
+) -> None:
+    """Add a slot's totals times ``sign``. ``span`` has the bins of any one feature."""
+    for at in range(histograms.shape[2]):
+        total = 0
+        for own in range(*span):
+            total += histograms[slot, own, at]
+        totals[at] += sign * total
+    totals[SQUARES] += sign * histograms[slot, -1, 0]
+    totals[N_IN_BAG] += sign * histograms[slot, -1, 1]
 
 
 @routine
@@ -42,21 +58,24 @@ def best_subset_gain(
     n_statistics: int,
     limits: Pointer,
     packed: bool,
-    spread: Any,
+    whole: Any,
     spare: Pointer,
 ) -> tuple[int, int, int]:
     """``best_gain`` of the bins at PLACED, that gain beyond chance, and the number of items."""
-    (last_bin, unit, n_rows), pool = spread, pointer(spare, POOL)
-    n_present = _add_up(bins, n_codes, n_statistics, pool)
-    gradient, hessian, least = pool[0] + bins[0], pool[1] + bins[1], 1
-    if n_present > FEW_LEVELS:
-        least = least_heavy(hessian, last_bin[1], n_codes, n_rows)
-    size = _list_items(bins, n_codes, n_statistics, least, spare)
+    (totals, unit, n_rows) = whole
+    gradient, hessian = totals[0], totals[1]
+    size = n_present = 0
+    if n_codes - 1 > FEW_LEVELS:
+        least = least_heavy(hessian, totals[N_IN_BAG], n_codes, n_rows)
+        size, n_present = _list_items(bins, n_codes, n_statistics, least, spare)
+    if n_present <= FEW_LEVELS and size <= n_present:
+        size, _ = _list_items(bins, n_codes, n_statistics, np.int64(1), spare)
+    _fill_pool(bins, n_statistics, size, totals, spare)
     n_places = _place_items(bins, n_statistics, size, spare)
     gain = best_gain(pointer(spare, PLACED), n_places, n_statistics, limits, packed, spare)
     if n_present <= FEW_LEVELS:
         return gain, gain, size
-    sums = gradient, hessian, last_bin[0], last_bin[1]
+    sums = gradient, hessian, totals[SQUARES], totals[N_IN_BAG]
     return gain, gain_beyond_chance(gain, size - 1, *sums, unit), size
 
 
@@ -82,20 +101,6 @@ def _shorts(spare: Pointer, start: int) -> Pointer:
     return recast(pointer(spare, start), np.int32)
 
 
-@routine
-def _add_up(bins: Pointer, n_codes: int, n_statistics: int, sums: Pointer) -> int:
-    """The sums over all levels, and how many are present."""
-    gradient = hessian = count = n_present = 0
-    for code in range(1, n_codes if n_statistics == 2 else 0):  # a constant lets it vectorise
-        gradient, hessian = gradient + bins[2 * code], hessian + bins[2 * code + 1]
-        n_present += bins[2 * code + 1] != 0
-    for code in range(1, n_codes if n_statistics == 3 else 0):
-        gradient, hessian = gradient + bins[3 * code], hessian + bins[3 * code + 1]
-        count, n_present = count + bins[3 * code + 2], n_present + (bins[3 * code + 1] != 0)
-    sums[0], sums[1], sums[2] = gradient, hessian, count
-    return n_present
-
-
 @intrinsic(prefer_literal=True)
 def _block_masks(typing: Any, bins: Any, n_statistics: Any, least: Any) -> Any:
     """Which bins of a block are present, and which have a hessian of at least ``least``."""
@@ -116,9 +121,11 @@ def _block_masks(typing: Any, bins: Any, n_statistics: Any, least: Any) -> Any:
 
 
 @routine
-def _list_items(bins: Pointer, n_codes: int, n_statistics: int, least: int, spare: Pointer) -> int:
-    """Fills LIGHTS and CODES, and takes the heavy levels off the sums at POOL."""
-    codes, pool, size = _shorts(spare, CODES), pointer(spare, POOL), 1
+def _list_items(
+    bins: Pointer, n_codes: int, n_statistics: int, least: int, spare: Pointer
+) -> tuple[int, int]:
+    """Fills LIGHTS and CODES. Returns the number of items, and of levels that are present."""
+    codes, size, n_present = _shorts(spare, CODES), 1, 0
     for first in range(0, n_codes, BLOCK_MASK + 1):
         block, present, heavy = pointer(bins, first * n_statistics), 0, 0
         if first + BLOCK_MASK >= n_codes:
@@ -136,17 +143,25 @@ def _list_items(bins: Pointer, n_codes: int, n_statistics: int, least: int, spar
             for at in range(8):
                 codes[size + at], heavy = first + trailing_zeros(heavy), heavy & heavy - 1
             size += 8
-        size = end
-    gradient, hessian, count = pool[0], pool[1], pool[2]
-    for at in range(1, size):
+        size, n_present = end, n_present + count_bits(present)
+    return size, n_present
+
+
+@routine
+def _fill_pool(
+    bins: Pointer, n_statistics: int, size: int, totals: Pointer, spare: Pointer
+) -> None:
+    """The pool is what the missing values and the heavy levels leave."""
+    gradient, hessian, count, codes = totals[0], totals[1], totals[2], _shorts(spare, CODES)
+    codes[0] = 0
+    for at in range(size):
         own = pointer(bins, codes[at] * n_statistics)
         gradient, hessian, count = (
             gradient - own[0],
             hessian - own[1],
             count - own[n_statistics - 1],
         )
-    pool[0], pool[1], pool[2] = gradient, hessian, count
-    return size
+    spare[POOL], spare[POOL + 1], spare[POOL + 2] = gradient, hessian, count
 
 
 @routine

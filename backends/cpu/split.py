@@ -7,7 +7,15 @@ import numpy as np
 from gpuboost.backends import layout
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
-from gpuboost.backends.cpu.level_bins import PLACED, POOL, best_subset_gain, store_placed_set
+from gpuboost.backends.cpu.level_bins import (
+    N_TOTALS,
+    PLACED,
+    POOL,
+    SQUARES,
+    add_totals,
+    best_subset_gain,
+    store_placed_set,
+)
 from gpuboost.backends.cpu.members import Pointer, built_node, node_at, size_of
 from gpuboost.backends.cpu.memory import pointer, recast
 from gpuboost.backends.cpu.scan import best_gain, locate
@@ -37,7 +45,8 @@ def split_histograms(
     team, gains = backend.team, np.empty((work.n_nodes, len(bins.lowest)), np.int64)
     search: Any = team.scratch, growth.histograms, bins.offsets, growth.limits, statistics.packed
     n_rows = statistics.targets.shape[1]
-    search += bins.categorical, square_unit(statistics.packed, n_rows), n_rows
+    totals = np.zeros((work.n_nodes if growth.set_words else 0, N_TOTALS), np.int64)
+    search += bins.categorical, totals, square_unit(statistics.packed, n_rows), n_rows
     n_parts = -(-len(bins.lowest) // TASK_FEATURES)
     search += (min(len(bins.lowest), max(n_parts, growth.set_words // TASK_SET_WORDS)),)
     rows = growth.rows, statistics.planes, statistics.targets
@@ -50,17 +59,24 @@ def _split_histograms(
     board: Array, nodes: Array, work: Work, gains: Array, search: Any, rows: Any, choice: Any
 ) -> None:
     first_node, n_jobs, paired, first_slot = work
-    histograms, offsets = search[1], search[2]
+    histograms, offsets, totals, few = search[1], search[2], search[6], (0, search[1].shape[1] + 1)
+    for feature in range(gains.shape[1] if len(totals) else 0):
+        if offsets[feature + 1] - offsets[feature] < few[1] - few[0]:
+            few = offsets[feature], offsets[feature + 1]
     for index in range(len(gains)):
         number, job = first_node + index, index >> paired
         node, slot = node_at(nodes, number), first_slot + job
         if number != built_node(nodes, first_node, paired, job):
             slot = nodes[node[layout.PARENT], layout.SLOT]
         node[layout.SLOT] = slot if size_of(nodes, number) else 0
-        # Every task reads the spread, so it is derived first.
-        is_derived = slot != first_slot + job and size_of(nodes, number) > 0
-        for at in range(2 if is_derived and offsets[-1] < histograms.shape[1] else 0):
-            histograms[slot, -1, at] -= histograms[first_slot + job, -1, at]
+        # Tasks share a node's totals, so those are found, and its spread derived, before them.
+        if len(totals) and size_of(nodes, number):
+            own = pointer(totals, index * N_TOTALS)
+            add_totals(own, histograms, slot, few, np.int64(1))
+            if slot != first_slot + job:
+                add_totals(own, histograms, first_slot + job, few, np.int64(-1))
+                for at in range(2 if offsets[-1] < histograms.shape[1] else 0):
+                    histograms[slot, -1, at] = own[SQUARES + at]
     share(board, n_jobs * search[-1], _scan_features, (nodes, work, gains, search))
     share(board, len(gains), _choose_split, (nodes, first_node, gains, search, rows, choice))
 
@@ -91,19 +107,19 @@ def _scan_features(
             if node[layout.SLOT] != first_slot + job:
                 for at in range(n_codes * n_statistics):
                     bins[at] -= built[at]
-            gains[index, feature] = _score(node, feature, search, spare)[1]
+            gains[index, feature] = _score(node, index, feature, search, spare)[1]
 
 
 @routine
-def _score(node: Pointer, feature: int, search: Any, spare: Pointer) -> Any:
+def _score(node: Pointer, index: int, feature: int, search: Any, spare: Pointer) -> Any:
     """What ``best_subset_gain`` returns. A numeric feature has no items."""
-    _, histograms, offsets, limits, packed, categorical, unit, n_rows, _ = search
+    _, histograms, offsets, limits, packed, categorical, totals, unit, n_rows, _ = search
     bins = _bins_of(histograms, node[layout.SLOT], offsets[feature])
     given = bins, offsets[feature + 1] - offsets[feature], histograms.shape[2]
     own_limits = pointer(limits, layout.N_LIMITS * node[TREE])
     if categorical[feature]:
-        spread = _bins_of(histograms, node[layout.SLOT], histograms.shape[1] - 1), unit, n_rows
-        return best_subset_gain(*given, own_limits, packed, spread, spare)
+        whole = pointer(totals, index * N_TOTALS), unit, n_rows
+        return best_subset_gain(*given, own_limits, packed, whole, spare)
     gain = best_gain(*given, own_limits, packed, spare)
     return gain, gain, 0
 
@@ -136,7 +152,7 @@ def _choose_split(
     n_codes = offsets[feature + 1] - offsets[feature]
     spare = pointer(scratch, thread * SCRATCH_WORDS)
     bins, n_places = _bins_of(histograms, node[layout.SLOT], offsets[feature]), n_codes
-    gain, node[layout.GAIN], n_items = _score(node, feature, search, spare)
+    gain, node[layout.GAIN], n_items = _score(node, index, feature, search, spare)
     if n_items:
         bins, n_places = (
             pointer(spare, PLACED),
