@@ -21,7 +21,11 @@ from gpuboost.backends import layout
 # Kernels allocate nothing, so they need no reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-intrinsic: Callable[..., Any] = numba.extending.intrinsic
+intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic
+# Its constant arguments are known while it is compiled.
+literal_intrinsic: Callable[[Callable[..., Any]], Any] = numba.extending.intrinsic(
+    prefer_literal=True
+)
 
 
 @intrinsic

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from gpuboost.backends.cpu.compiling import intrinsic, routine
+from gpuboost.backends.cpu.compiling import literal_intrinsic, routine
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import INT32, INT64, add_pair, pointer, recast
 from gpuboost.backends.cpu.scan import BEST, best_gain
@@ -101,7 +101,7 @@ def _shorts(spare: Pointer, start: int) -> Pointer:
     return recast(pointer(spare, start), np.int32)
 
 
-@intrinsic(prefer_literal=True)
+@literal_intrinsic
 def _block_masks(typing: Any, bins: Any, n_statistics: Any, least: Any) -> Any:
     """Which bins of a block are present, and which have a hessian of at least ``least``."""
     size, width = BLOCK_MASK + 1, n_statistics.literal_value
@@ -130,8 +130,8 @@ def _list_items(
         block, present, heavy = pointer(bins, first * n_statistics), 0, 0
         if first + BLOCK_MASK >= n_codes:
             for at in range(n_codes - first):
-                present |= np.int64(block[at * n_statistics + 1] != 0) << at
-                heavy |= np.int64(block[at * n_statistics + 1] >= least) << at
+                present |= (block[at * n_statistics + 1] != 0) << at
+                heavy |= (block[at * n_statistics + 1] >= least) << at
         elif n_statistics == 2:
             present, heavy = _block_masks(block, 2, least)
         else:
@@ -169,7 +169,7 @@ def _place_items(bins: Pointer, n_statistics: int, size: int, spare: Pointer) ->
     """Fills PLACES and PLACED, and returns the number of bins there."""
     codes, places, pool = _shorts(spare, CODES), _shorts(spare, PLACES), pointer(spare, POOL)
     means, placed = recast(pointer(spare, MEANS), np.float64), pointer(spare, PLACED)
-    first, least, greatest, places[0] = np.int64(pool[1] == 0), np.inf, -np.inf, 0
+    first, least, greatest, places[0] = 0 if pool[1] else 1, np.inf, -np.inf, 0
     for at in range(first, size):
         own = pointer(bins, codes[at] * n_statistics) if at else pool
         means[at] = mean = level_mean(own[0], own[1])

@@ -33,7 +33,7 @@ def sets_of_levels(
     bits = threshold.view(np.int64)
     (nodes,) = is_set(bits).nonzero()
     words, starts = backend.compiled(_translate)(
-        sets, bits[nodes] - SET_BITS, table.offsets[feature[nodes]], table.levels
+        sets, bits[nodes] - SET_BITS, feature[nodes].astype(np.int64), *table
     )
     bounds = starts[nodes.searchsorted(np.cumulative_sum(sizes, include_initial=True))]
     bits[nodes] = SET_BITS + starts[:-1] - bounds[sizes.cumsum().searchsorted(nodes, "right")]
@@ -57,11 +57,13 @@ def members_at(sets: NDArray[np.int64], start: int) -> NDArray[np.int64]:
     return np.asarray(words[word] >> 32 << BLOCK_BITS | bit)
 
 
-def _translate(sets: Array, starts: Array, origins: Array, levels: Array) -> tuple[Any, Any]:
-    """The sets at ``starts`` laid end to end, with ``levels[origin + code]`` for each code."""
+def _translate(
+    sets: Array, starts: Array, features: Array, offsets: Array, levels: Array
+) -> tuple[Any, Any]:
+    """The sets at ``starts`` laid end to end, with its feature's level for each code."""
     words, ends = np.empty(1024, np.int64), np.zeros(len(starts) + 1, np.int64)
     for number in range(len(starts)):
-        start, head = starts[number], ends[number]
+        start, head, feature = starts[number], ends[number], features[number]
         most = head + 1 + MAX_PADDED * (sets[start] << BLOCK_BITS)
         if most > len(words):
             old, words = words, np.empty(2 * most, np.int64)
@@ -69,12 +71,12 @@ def _translate(sets: Array, starts: Array, origins: Array, levels: Array) -> tup
                 words[at] = old[at]
         end = head
         for at in range(start + 1, start + 1 + sets[start]):
-            code, mask = origins[number] + (sets[at] >> 32 << BLOCK_BITS), sets[at] & 0xFFFFFFFF
+            code, mask = offsets[feature] + (sets[at] >> 32 << BLOCK_BITS), sets[at] & 0xFFFFFFFF
             while mask != 0:
                 # Consecutive levels, which are the rule, move together.
                 level, run = levels[code], 1
                 if level >= 0:
-                    run = min(BLOCK_MASK + 1 - (level & BLOCK_MASK), len(levels) - code)
+                    run = min(BLOCK_MASK + 1 - (level & BLOCK_MASK), offsets[feature + 1] - code)
                     run = run if levels[code + run - 1] == level + run - 1 else 1
                 own = mask & (1 << run) - 1
                 if own:
