@@ -14,7 +14,9 @@ from bench.race import add_parity, race
 from bench.report import BOOSTING, Report
 from bench.settings import SHAPES, Settings
 
-TABLES = [*synthetic.RECIPES, *real.LOADERS]
+TABLES = [*synthetic.RECIPES, *real.LOADERS, *real.LEVEL_LOADERS]
+# scikit-learn refuses over 255 levels, and CatBoost missing ones.
+REFUSING_LEVELS = "catboost", "sklearn"
 
 
 def _parse_options() -> argparse.Namespace:
@@ -42,7 +44,11 @@ def main() -> int:
     failed = False
     for name in options.tables:
         table = load_table(name, options.threads)
-        with open_lanes(options.contenders, table) as lanes:
+        has_levels = name.partition(":")[0] in real.LEVEL_LOADERS
+        chosen = [
+            each for each in options.contenders if not has_levels or each not in REFUSING_LEVELS
+        ]
+        with open_lanes(chosen, table) as lanes:
             for shape in options.shapes:
                 settings = Settings(
                     SHAPES[shape], table.n_classes, options.trees, options.threads, options.device

@@ -47,7 +47,11 @@ class _XGBoost:
     def fit(self, X: Array, y: Array) -> None:
         settings = self.settings
         rows = self.xgboost.QuantileDMatrix(
-            self._place(X), self._place(y), max_bin=MAX_BINS, nthread=settings.n_threads
+            self._place(X),
+            self._place(y),
+            max_bin=MAX_BINS,
+            nthread=settings.n_threads,
+            enable_categorical=True,
         )
         self.booster = self.xgboost.train(self._parameters(), rows, settings.n_trees)
         # Where it finds no usable GPU, XGBoost only warns and trains on the CPU.

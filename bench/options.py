@@ -7,7 +7,8 @@ from pathlib import Path
 from bench import environment, real, synthetic
 from bench.tables import Table
 
-_REAL = re.compile(rf"({'|'.join(real.LOADERS)})(?::([1-9]\d*))?")
+_LOADERS = real.LOADERS | real.LEVEL_LOADERS
+_REAL = re.compile(rf"({'|'.join(_LOADERS)})(?::([1-9]\d*))?")
 
 
 def positive(text: str) -> int:
@@ -26,7 +27,7 @@ def load_table(name: str, n_threads: int) -> Table:
     if recipe := synthetic.parse(name):
         return synthetic.generate(name, recipe, n_threads)
     loader, _, n_rows = name.partition(":")
-    table = real.LOADERS[loader]()
+    table = _LOADERS[loader]()
     return table.head(int(n_rows)) if n_rows else table
 
 
@@ -35,7 +36,7 @@ def new_parser(module: str, description: str | None, tables: list[str]) -> argpa
     add = parser.add_argument
     choices = (
         f"synthetic: {', '.join(synthetic.RECIPES)}, resized as in tall:10000000 or "
-        f"wide:400000x2000; real: {', '.join(real.LOADERS)}, cut short as in flights:1000 "
+        f"wide:400000x2000; real: {', '.join(_LOADERS)}, cut short as in flights:1000 "
         f"(default: {' '.join(tables)})"
     )
     add("--tables", nargs="+", type=_table_name, default=tables, metavar="TABLE", help=choices)

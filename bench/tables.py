@@ -20,7 +20,7 @@ def to_host(array: Array) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class Table:
-    """Row-major float32 features, with labels ``0..n_classes-1`` or real targets."""
+    """Row-major float32 features or a frame, with labels ``0..n_classes-1`` or real targets."""
 
     name: str
     n_classes: int  # 0 for regression
@@ -39,9 +39,11 @@ class Table:
         """The top left corner of both parts."""
         return replace(
             self,
-            X=self.X[:n_rows, :n_columns].copy(),
+            X=getattr(self.X, "iloc", self.X)[:n_rows, :n_columns].copy(),
             y=self.y[:n_rows],
-            X_held_out=self.X_held_out[:n_rows, :n_columns].copy(),
+            X_held_out=getattr(self.X_held_out, "iloc", self.X_held_out)[
+                :n_rows, :n_columns
+            ].copy(),
             y_held_out=self.y_held_out[:n_rows],
         )
 
