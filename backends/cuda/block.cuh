@@ -27,6 +27,22 @@ __device__ inline long long block_sum(long long value) {
   return n_warps() == 1 ? value : warp_sum(gather_warps(value, 0));
 }
 
+// The least and greatest of the floats that the block's threads have shown it. None is NaN.
+struct Range {
+  double least = INFINITE, greatest = -INFINITE;
+
+  __device__ void show(double value) {
+    least = value < least ? value : least, greatest = value > greatest ? value : greatest;
+  }
+
+  __device__ Range over_block() const {
+    const auto key_of = [](double value) {
+      return sort_key(__double_as_longlong(value), __double_as_longlong(INFINITE), LARGEST);
+    };
+    return {value_of_key(block_min(key_of(least))), value_of_key(block_max(key_of(greatest)))};
+  }
+};
+
 // The sum over this thread, those below it, and all earlier calls with the same `carry`.
 // Only thread 0 touches the carry.
 __device__ inline long long running_sum(long long value, long long* carry) {

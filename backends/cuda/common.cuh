@@ -1,4 +1,5 @@
 // Shared by every kernel. The constants of layout.py and the formulas come before this file.
+// So does HAS_LEVELS: tables with no categories get a build that has no code for them.
 
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
@@ -73,12 +74,18 @@ __device__ inline int load_leaf(const void* leaves, long long itemsize, long lon
   return itemsize == 2 ? ((const unsigned short*)leaves)[at] : ((const int*)leaves)[at];
 }
 
-// Codes are 1 or 4 bytes wide.
+// Codes are 1, 2 or 4 bytes wide.
 struct CodeTable {
   const void* data;
   long long itemsize;
 
   __device__ int operator[](long long at) const {
+    if (HAS_LEVELS && itemsize == 2) return ((const unsigned short*)data)[at];
     return itemsize == 1 ? ((const unsigned char*)data)[at] : ((const int*)data)[at];
   }
 };
+
+// Levels go in order of their means, and then of their codes.
+__device__ inline bool comes_before(double mean, int code, double other_mean, int other_code) {
+  return mean < other_mean || (mean == other_mean && code < other_code);
+}

@@ -7,9 +7,11 @@ import numpy as np
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.driver import SHARED_BYTES
 from gpuboost.backends.cuda.launcher import DEFAULT_SHARED_BYTES, Kernel, kernel
+from gpuboost.backends.cuda.split_rows import most_codes
 from gpuboost.backends.cuda.split_rows import split_rows as split_rows
 from gpuboost.backends.cuda.translate import Operand, elementwise_source, fixed_source
 from gpuboost.backends.layout import (
+    MAX_CODES,
     ROW_NUMBER,
     Array,
     Bins,
@@ -22,11 +24,14 @@ from gpuboost.backends.layout import (
     key_limits,
 )
 from gpuboost.formulas.kinds import Formula
+from gpuboost.formulas.levels import square_unit
 
 THREADS = 256
 BLOCKS_PER_MULTIPROCESSOR = 8
 HISTOGRAM_THREADS = 1024
 SPLIT_WARPS = 4
+MANY_LEVELS_THREADS = 512
+SCANNING_THREADS_PER_MULTIPROCESSOR = 512  # all that fit, at 128 registers each
 PARTITION_TILE_ROWS = 2048
 MAX_PROBES_PER_NODE = 256
 
@@ -92,16 +97,26 @@ def histogram(
     work: Work,
 ) -> None:
     n_rows, width = codes.by_row.shape
-    n_tiles, n_planes = _blocks(width, 32), statistics.planes.shape[1]
+    n_bins, n_planes = growth.histograms.shape[1], statistics.planes.shape[1]
     slots = growth.histograms[work.first_slot : work.first_slot + work.n_jobs]
     slots.fill(0)
-    grid = max(1, backend.multiprocessors // (n_tiles * n_planes)), n_tiles, n_planes
-    table = codes.by_row, width, n_rows, *_bundling(codes), slots.shape[1], bins.offsets
     state = statistics.planes, statistics.packed, growth.nodes, growth.rows
-    jobs = work.first_node, work.n_jobs, work.paired
-    _fixed(backend, "histogram")(
-        grid, HISTOGRAM_THREADS, *table, *state, *jobs, slots, shared=SHARED_BYTES
-    )
+    jobs = *state, work.first_node, work.n_jobs, work.paired, slots
+
+    def launch_tiles(launch: Kernel, n_tiles: int, *table: Any) -> None:
+        grid = max(1, backend.multiprocessors // (n_tiles * n_planes)), n_tiles, n_planes
+        launch(grid, HISTOGRAM_THREADS, *table, n_bins, bins.offsets, *jobs, shared=SHARED_BYTES)
+
+    if codes.digits.shape[0]:
+        bundled = codes.by_row, width, n_rows, *_bundling(codes)
+        launch_tiles(_fixed(backend, "histogram"), _blocks(width, 32), *bundled)
+    if n_unbundled := codes.unbundled.shape[0]:
+        unbundled = codes.by_feature, n_rows, codes.unbundled, SHARED_BYTES // 8
+        launch_tiles(_fixed(backend, "histogram_unbundled", True), n_unbundled, *unbundled)
+    if codes.has_spread:
+        grid = (_striding_blocks(backend, n_rows * statistics.planes.shape[0], 4 * THREADS),)
+        sizes = n_rows, n_planes, square_unit(statistics.packed, n_rows), n_bins
+        _fixed(backend, "sum_spread", True)(grid, THREADS, *sizes, *jobs)
 
 
 def split_histograms(
@@ -113,24 +128,52 @@ def split_histograms(
     n_drawn: int,
 ) -> None:
     def launch_warps(name: str, n_warps: int, *arguments: Any) -> None:
-        _fixed(backend, name)((_blocks(n_warps, SPLIT_WARPS),), 32 * SPLIT_WARPS, *arguments)
+        grid = (_blocks(n_warps, SPLIT_WARPS),)
+        _fixed(backend, name, has_levels)(grid, 32 * SPLIT_WARPS, *arguments)
 
     n_nodes, n_features = work.n_nodes, bins.offsets.shape[0] - 1
+    has_levels = growth.set_words > 0
     n_parts = max(1, min(MAX_PROBES_PER_NODE, 16 * backend.multiprocessors // n_nodes))
     scratch = backend.scratch(n_nodes, n_features + 2 * n_parts)
     gains, ranges = scratch, scratch[n_nodes * n_features :]
-    histograms = growth.histograms, growth.histograms.shape[2], bins.offsets, n_features
+    histograms = (
+        growth.histograms,
+        *growth.histograms.shape[1:],
+        bins.offsets,
+        bins.categorical,
+        n_features,
+    )
     nodes = growth.nodes, growth.limits, work.first_node, n_nodes, work.paired, work.first_slot
     launch_warps("scan_features", n_nodes * n_features, *histograms, *nodes, gains)
 
     planes, packed, targets = statistics
-    rows = targets, planes, planes.shape[1], packed, planes.shape[2], growth.nodes, growth.rows
+    n_rows = planes.shape[2]
+    # A warp places the levels that a byte holds, and a large block any more.
+    widths = [32, MANY_LEVELS_THREADS][: has_levels + (most_codes(growth) > MAX_CODES)]
+    for threads in widths:
+        filling = backend.multiprocessors * SCANNING_THREADS_PER_MULTIPROCESSOR // threads
+        _fixed(backend, "scan_levels", True)(
+            (min(filling, n_nodes * n_features),),
+            threads,
+            *histograms,
+            *nodes,
+            n_rows,
+            square_unit(packed, n_rows),
+            gains,
+        )
+
+    rows = targets, planes, planes.shape[1], packed, n_rows, growth.nodes, growth.rows
     launch_warps(
         "probe_targets", n_nodes * n_parts, *rows, work.first_node, n_nodes, n_parts, ranges
     )
 
     found = gains, ranges, n_parts, n_drawn, bins.lowest, bins.highest
     launch_warps("choose_splits", n_nodes, *histograms, *nodes, *found)
+    if has_levels:
+        sets = n_rows, growth.sets, growth.set_words
+        _fixed(backend, "store_subsets", True)(
+            (n_nodes,), widths[-1], *histograms[:-1], *nodes[:3], *sets
+        )
 
 
 def partition(
@@ -150,23 +193,27 @@ def assign_leaves(
 
 def traverse(backend: CudaBackend, X: Array, routes: Routes) -> Array:
     raw = backend.empty((routes.baseline.shape[0], X.shape[0]), np.float64)
-    trees = routes.links, routes.roots, routes.roots.shape[0]
     sums = routes.values, routes.width, routes.baseline, raw
     grid = _blocks(X.shape[0], THREADS), raw.shape[0] // routes.width
-    _fixed(backend, "traverse")(grid, THREADS, *_matrix(X), *trees, *sums)
+    _walk(backend, "traverse", grid, X, routes, *sums)
     return raw
 
 
 def find_leaves(backend: CudaBackend, X: Array, routes: Routes) -> Array:
     leaves = backend.empty((routes.roots.shape[0], X.shape[0]), np.int32)
-    trees = routes.links, routes.roots, routes.roots.shape[0]
-    grid = (_blocks(leaves.size, THREADS),)
-    _fixed(backend, "find_leaves")(grid, THREADS, *_matrix(X), *trees, leaves)
+    _walk(backend, "find_leaves", (_blocks(leaves.size, THREADS),), X, routes, leaves)
     return leaves
 
 
-def _fixed(backend: CudaBackend, name: str) -> Kernel:
-    return kernel(backend, fixed_source(), name)
+def _fixed(backend: CudaBackend, name: str, has_levels: bool = False) -> Kernel:
+    return kernel(backend, fixed_source(has_levels), name)
+
+
+def _walk(
+    backend: CudaBackend, name: str, grid: tuple[int, ...], X: Array, routes: Routes, *others: Any
+) -> None:
+    trees = routes.links, routes.roots, routes.sets, routes.set_roots, routes.roots.shape[0]
+    _fixed(backend, name, routes.sets.shape[0] > 0)(grid, THREADS, *_matrix(X), *trees, *others)
 
 
 def _over_rows(
@@ -174,7 +221,7 @@ def _over_rows(
 ) -> None:
     grid = (_striding_blocks(backend, growth.rows.shape[0] // 2, PARTITION_TILE_ROWS // 4, 2),)
     table = by_feature, by_feature.itemsize, by_feature.shape[1], growth.nodes, growth.rows
-    _fixed(backend, name)(grid, THREADS, *table, *others)
+    _fixed(backend, name, growth.set_words > 0)(grid, THREADS, *table, growth.sets, *others)
 
 
 def _blocks(n_items: int, per_block: int) -> int:

@@ -5,8 +5,8 @@ constexpr int TILE_ROWS = PARTITION_THREADS * ROWS_PER_THREAD;
 // Loads this thread's rows of the tile at `begin` (-1 past `end`), and returns their sides as bits.
 // A warp has consecutive positions, so that rows which were near each other stay so.
 __device__ inline unsigned load_sides(CodeTable table, long long n_rows, const long long* node,
-                                      const int* all_rows, long long begin, long long end,
-                                      int* rows) {
+                                      const int* all_rows, const long long* sets, long long begin,
+                                      long long end, int* rows) {
   const Members members(all_rows, node, n_rows, begin);
   const long long column = node[FEATURE] * n_rows;
   const int size = min(end - begin, (long long)TILE_ROWS);
@@ -22,6 +22,13 @@ __device__ inline unsigned load_sides(CodeTable table, long long n_rows, const l
 #pragma unroll
   for (int i = 0; i < ROWS_PER_THREAD; ++i) codes[i] = rows[i] >= 0 ? table[column + rows[i]] : cut;
   unsigned sides = 0;
+  if (const long long threshold = node[THRESHOLD]; is_set(threshold)) {
+#pragma unroll
+    for (int i = 0; i < ROWS_PER_THREAD; ++i) {
+      if (rows[i] >= 0) sides |= side_by_set(sets, threshold, codes[i], missing_left) << i;
+    }
+    return sides;
+  }
 #pragma unroll
   for (int i = 0; i < ROWS_PER_THREAD; ++i) sides |= code_side(codes[i], cut, missing_left) << i;
   return sides;
@@ -50,7 +57,8 @@ extern "C" __global__ void open_children(long long* nodes, const long long* pare
 // towards each other.
 extern "C" __global__ void __launch_bounds__(256, 4)
     partition(const void* by_feature, long long code_bytes, long long n_rows, long long* nodes,
-              int* all_rows, const long long* parents, long long n_parents, long long first_child) {
+              int* all_rows, const long long* sets, const long long* parents, long long n_parents,
+              long long first_child) {
   constexpr int WARPS = PARTITION_THREADS / 32;
   __shared__ int counts[2][WARPS];
   __shared__ long long starts[2][WARPS];
@@ -66,7 +74,7 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     for (; begin < end; begin += TILE_ROWS) {
       int rows[ROWS_PER_THREAD], ranks[ROWS_PER_THREAD];
       const unsigned sides =
-          load_sides({by_feature, code_bytes}, n_rows, node, all_rows, begin, end, rows);
+          load_sides({by_feature, code_bytes}, n_rows, node, all_rows, sets, begin, end, rows);
       int n_left = 0, n_right = 0;
 #pragma unroll
       for (int i = 0; i < ROWS_PER_THREAD; ++i) {
@@ -100,8 +108,8 @@ extern "C" __global__ void __launch_bounds__(256, 4)
 // Overwrites `leaves` [trees, rows].
 extern "C" __global__ void __launch_bounds__(256, 4)
     assign_leaves(const void* by_feature, long long code_bytes, long long n_rows,
-                  const long long* nodes, const int* all_rows, long long n_nodes, void* leaves,
-                  long long leaf_bytes) {
+                  const long long* nodes, const int* all_rows, const long long* sets,
+                  long long n_nodes, void* leaves, long long leaf_bytes) {
   const auto node_of = [&](long long id) { return nodes[id * N_FIELDS + CHILD] == 0 ? id : -1; };
   const auto visit = [&](long long, long long id, long long begin, long long end) {
     const long long* node = nodes + id * N_FIELDS;
@@ -109,7 +117,7 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     for (; begin < end; begin += TILE_ROWS) {
       int rows[ROWS_PER_THREAD];
       const unsigned sides =
-          load_sides({by_feature, code_bytes}, n_rows, node, all_rows, begin, end, rows);
+          load_sides({by_feature, code_bytes}, n_rows, node, all_rows, sets, begin, end, rows);
 #pragma unroll
       for (int i = 0; i < ROWS_PER_THREAD; ++i) {
         if (rows[i] < 0) continue;

@@ -10,6 +10,14 @@ struct Limits {
 // Each is [columns], in the block's workspace.
 struct Sums {
   long long *total, *missing, *carry;
+
+  // Readies them for a scan, once a barrier has passed.
+  __device__ void clear(int n_columns, bool has_total) const {
+    for (int column = threadIdx.x; column < n_columns; column += blockDim.x) {
+      missing[column] = carry[column] = 0;
+      if (!has_total) total[column] = 0;
+    }
+  }
 };
 
 // Adds the first `end` items to `sums`.

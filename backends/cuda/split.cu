@@ -1,4 +1,5 @@
 // Three launches find the best splits. In each, a warp works alone on one item.
+// They leave the bins of categorical features to level_bins.cu.
 
 constexpr int CODES_PER_LANE = MAX_CODES / 32;
 
@@ -11,6 +12,14 @@ __device__ inline long long slot_of(const long long* nodes, long long first_node
   const long long job = (id - first_node) >> paired;
   if (id == built_node(nodes, first_node, paired, job)) return first_slot + job;
   return nodes[nodes[id * N_FIELDS + PARENT] * N_FIELDS + SLOT];
+}
+
+// Subtracts the `built` sibling's words from the parent's, with `n_threads` working together.
+__device__ inline void subtract_sibling(long long* words, const long long* built, int n_words,
+                                        int thread, int n_threads) {
+  if (words == built) return;
+#pragma unroll 4
+  for (int i = thread; i < n_words; i += n_threads) words[i] -= built[i];
 }
 
 struct Candidate {
@@ -74,24 +83,28 @@ __device__ inline Candidate scan_feature(const long long* bins, int n_codes, int
 // One warp a node and feature: derives the node's bins if they were not built, and writes their
 // best gain to `gains` [nodes, features].
 extern "C" __global__ void __launch_bounds__(128)
-    scan_features(long long* histograms, long long n_statistics, const long long* offsets,
-                  long long n_features, const long long* nodes, const double* limits,
-                  long long first_node, long long n_nodes, long long paired, long long first_slot,
-                  long long* gains) {
+    scan_features(long long* histograms, long long n_bins, long long n_statistics,
+                  const long long* offsets, const unsigned char* categorical, long long n_features,
+                  const long long* nodes, const double* limits, long long first_node,
+                  long long n_nodes, long long paired, long long first_slot, long long* gains) {
   const long long index = warp_id() / n_features, feature = warp_id() % n_features;
   const long long id = first_node + index;
   if (index >= n_nodes || size_of(nodes, id) == 0) return;
   const int n_codes = offsets[feature + 1] - offsets[feature];
-  const auto bins_in = [&](long long slot) {
-    return histograms + (slot * offsets[n_features] + offsets[feature]) * n_statistics;
+  const long long slot = slot_of(nodes, first_node, paired, first_slot, id);
+  const auto derive = [&](long long first_bin, int count) {
+    const auto bins_in = [&](long long own) {
+      return histograms + (own * n_bins + first_bin) * n_statistics;
+    };
+    subtract_sibling(bins_in(slot), bins_in(first_slot + (index >> paired)), count * n_statistics,
+                     lane_id(), 32);
+    return bins_in(slot);
   };
-  long long* bins = bins_in(slot_of(nodes, first_node, paired, first_slot, id));
-  const long long* built = bins_in(first_slot + (index >> paired));
-  if (bins != built) {
-#pragma unroll 4
-    for (int i = lane_id(); i < n_codes * n_statistics; i += 32) bins[i] -= built[i];
-    __syncwarp();
-  }
+  // The spread, if there is one, follows the last feature.
+  if (HAS_LEVELS && feature == 0) derive(offsets[n_features], n_bins - offsets[n_features]);
+  if (HAS_LEVELS && categorical[feature]) return;
+  const long long* bins = derive(offsets[feature], n_codes);
+  __syncwarp();
   const double* own_limits = limits + N_LIMITS * nodes[id * N_FIELDS + TREE];
   const long long gain = scan_feature<false>(bins, n_codes, n_statistics, own_limits).gain;
   if (lane_id() == 0) gains[warp_id()] = gain;
@@ -164,13 +177,14 @@ __device__ inline int choose_feature(const long long* gains, int n_features, int
   return warp_max(best != NO_GAIN && priority == first ? feature : -1);
 }
 
-// One warp a node: overwrites its fields from SLOT on.
+// One warp a node: overwrites its fields from SLOT on. store_subsets completes a split on levels.
 extern "C" __global__ void __launch_bounds__(128)
-    choose_splits(const long long* histograms, long long n_statistics, const long long* offsets,
-                  long long n_features, long long* nodes, const double* limits,
-                  long long first_node, long long n_nodes, long long paired, long long first_slot,
-                  const long long* gains, const void* ranges, long long n_parts, long long n_drawn,
-                  const double* lowest, const double* highest) {
+    choose_splits(const long long* histograms, long long n_bins, long long n_statistics,
+                  const long long* offsets, const unsigned char* categorical, long long n_features,
+                  long long* nodes, const double* limits, long long first_node, long long n_nodes,
+                  long long paired, long long first_slot, const long long* gains,
+                  const void* ranges, long long n_parts, long long n_drawn, const double* lowest,
+                  const double* highest) {
   if (warp_id() >= n_nodes) return;
   const long long id = first_node + warp_id();
   long long* node = nodes + id * N_FIELDS;
@@ -183,9 +197,10 @@ extern "C" __global__ void __launch_bounds__(128)
 
   Candidate best = {NO_GAIN, 0, 0, 0};
   double threshold = 0;
-  if (feature >= 0) {
-    const long long* bins =
-        histograms + (slot * offsets[n_features] + offsets[feature]) * n_statistics;
+  if (HAS_LEVELS && feature >= 0 && categorical[feature]) {
+    best.gain = gains[n_features * warp_id() + feature];
+  } else if (feature >= 0) {
+    const long long* bins = histograms + (slot * n_bins + offsets[feature]) * n_statistics;
     best = scan_feature<true>(bins, offsets[feature + 1] - offsets[feature], n_statistics,
                               limits + N_LIMITS * node[TREE]);
     lowest += (long long)feature * MAX_CODES, highest += (long long)feature * MAX_CODES;

@@ -1,24 +1,6 @@
 // Nodes are listed by size, in tiers. Each tier gets blocks as wide as suits it, which take jobs
 // until none is left. split_rows.py sets the tiers and shares out the memory.
 
-// A feature's best split. A random one's code is 1 at its threshold, or 2 for missing.
-struct Split {
-  long long gain, turn, choice;  // turns order as priorities do; choices are those of Cut
-  double drawn_threshold;
-
-  __device__ bool beats(const Split& other) const {
-    return gain > other.gain || (gain == other.gain && turn < other.turn);
-  }
-};
-static_assert(sizeof(Split) == 8 * SPLIT_WORDS, "split_rows.py makes room for these");
-
-// A feature's priority, over its place in its tree's list.
-__device__ inline long long turn_of(long long key, int place) {
-  return feature_priority(key, place) << 30 | place;
-}
-__device__ inline long long priority_of(long long turn) { return turn >> 30; }
-__device__ inline int place_of(long long turn) { return turn & ((1 << 30) - 1); }
-
 __device__ inline long long turn_after(long long last, long long key, int n_features) {
   long long next = LARGEST;
   for (int place = lane_id(); place < n_features; place += 32) {
@@ -26,104 +8,6 @@ __device__ inline long long turn_after(long long last, long long key, int n_feat
     if (turn > last) next = min(next, turn);
   }
   return warp_min(next);
-}
-
-struct Feature {
-  CodeTable table;
-  long long origin;
-  const double *lowest, *highest;  // by code
-
-  __device__ int code(int row) const { return table[origin + row]; }
-};
-
-struct Workspace {
-  Sums sums;
-  long long *entries, *spare;
-  unsigned* tallies;  // in shared memory: bins, or the counters of a sort
-  int n_tallies;
-};
-
-// Overwrites the workspace. Sets `has_total` once that holds the node's total.
-__device__ inline Split try_feature(const NodeRows& rows, const Feature& feature, long long turn,
-                                    bool random, Limits limits, const Workspace& space,
-                                    bool& has_total) {
-  constexpr int UNUSED = -1;
-  long long least = LARGEST, greatest = MISSING_CODE, n_missing = 0;
-  for (int at = threadIdx.x; at < rows.size; at += blockDim.x) {
-    const int row = rows.members[at];
-    const long long code = rows.is_used(row) ? feature.code(row) : UNUSED;
-    space.entries[at] = make_entry(code, row);
-    n_missing += code == MISSING_CODE;
-    if (code > MISSING_CODE) least = min(least, code), greatest = max(greatest, code);
-  }
-  least = block_min(least), greatest = block_max(greatest), n_missing = block_sum(n_missing);
-  if (least > greatest || (least == greatest && n_missing == 0)) return {NO_GAIN, turn, 0, 0};
-
-  // The node's own codes start at 1, so a narrow range takes few passes or few bins.
-  // Rows of weight 0 come after them all.
-  const long long skipped = random ? 0 : least - 1, n_codes = random ? 3 : greatest - skipped + 1;
-  const double drawn =
-      random ? random_threshold(feature.highest[least], feature.lowest[greatest], priority_of(turn))
-             : 0;
-  for (int at = threadIdx.x; at < rows.size; at += blockDim.x) {
-    long long code = code_of(space.entries[at]);
-    if (code > MISSING_CODE) code = random ? 1 + (feature.lowest[code] > drawn) : code - skipped;
-    space.entries[at] = make_entry(code == UNUSED ? n_codes : code, row_of(space.entries[at]));
-  }
-  const int n_columns = rows.outputs.n_columns;
-  for (int column = threadIdx.x; column < n_columns; column += blockDim.x) {
-    space.sums.missing[column] = space.sums.carry[column] = 0;
-    if (!has_total) space.sums.total[column] = 0;
-  }
-
-  Cut cut;
-  const long long n_words = 2 * n_codes * n_columns;
-  if (n_words <= space.n_tallies && n_codes <= 2LL * rows.size) {
-    int n_copies = 1;
-    while (n_copies < 32 && 2 * n_copies * n_words <= min(space.n_tallies, rows.size))
-      n_copies *= 2;
-    const CountedRows bins = {space.tallies, (int)n_codes, n_missing > 0, n_columns, n_copies};
-    bins.fill(rows, space.entries);
-    cut = scan_items(bins, rows.outputs, limits, space.sums, has_total);
-  } else {
-    const long long top_code = n_codes - (rows.count == rows.size);
-    const long long* entries =
-        sort_entries(space.entries, space.spare, rows.size, top_code, space.tallies);
-    const SortedRows sorted = {rows, entries, rows.count, (int)n_missing};
-    cut = scan_items(sorted, rows.outputs, limits, space.sums, has_total);
-  }
-  has_total = true;
-  return {cut.gain, turn, cut.gain == NO_GAIN ? 0 : cut.choice + 2 * skipped, drawn};
-}
-
-// Overwrites the node's CUT and THRESHOLD, which never falls inside a bin that holds its rows.
-__device__ inline void place_threshold(const NodeRows& rows, const Feature& feature, Split best,
-                                       bool random, long long* node) {
-  const long long best_code = best.choice / 2;
-  long long following = LARGEST, cut = MISSING_CODE;
-  for (int at = threadIdx.x; at < rows.size; at += blockDim.x) {
-    const int row = rows.members[at];
-    const long long code = feature.code(row);
-    const bool is_later =
-        random ? best_code == 1 && feature.lowest[code] > best.drawn_threshold : code > best_code;
-    if (is_later && rows.is_used(row)) following = min(following, code);
-  }
-  following = block_min(following);
-  double middle = best.drawn_threshold;
-  if (following == LARGEST) {
-    middle = INFINITE;
-  } else if (!random) {
-    middle = midpoint(feature.highest[best_code], feature.lowest[following]);
-  }
-  for (int at = threadIdx.x; at < rows.size; at += blockDim.x) {
-    const long long code = feature.code(rows.members[at]);
-    if (feature.lowest[code] <= middle) cut = max(cut, code);
-  }
-  cut = block_max(cut);
-  if (threadIdx.x != 0) return;
-  node[CUT] = cut;
-  node[THRESHOLD] =
-      __double_as_longlong(feature.highest[cut] > middle ? feature.highest[cut] : middle);
 }
 
 // One thread a node: overwrites its fields from GAIN on with no split, and if it is large enough
@@ -148,17 +32,19 @@ extern "C" __global__ void list_nodes(long long* nodes, long long first_node, lo
 // a whole node: it merges the parts or else searches alone, draws on, and writes the node's split.
 //
 // A block's workspace has `n_words`: in `workspaces`, or after its tallies if `in_shared`.
+// Its room for `most_levels` is likewise in `level_spaces`, or last in shared memory.
 extern "C" __global__ void __launch_bounds__(512)
     search_nodes(const void* by_feature, long long code_bytes, long long n_rows,
                  const long long* offsets, const double* lowest, const double* highest,
-                 const double* weights, long long weight_bits, const double* values,
-                 long long values_per_tree, const long long* channels, long long n_outputs,
-                 long long n_channels, long long labelled, long long centred,
+                 const unsigned char* categorical, const double* weights, long long weight_bits,
+                 const double* values, long long values_per_tree, const long long* channels,
+                 long long n_outputs, long long n_channels, long long labelled, long long centred,
                  const long long* features, long long n_features, long long n_drawn,
                  long long random, long long min_leaf, long long min_split, long long* nodes,
-                 const int* all_rows, const double* limits, const long long* list,
+                 const int* all_rows, const double* limits, long long* sets, const long long* list,
                  const long long* length, long long n_jobs_wanted, void* by_part,
                  long long* workspaces, long long n_words, long long in_shared, long long n_tallies,
+                 long long* level_spaces, long long most_levels, long long levels_in_shared,
                  long long last, long long* ticket) {
   extern __shared__ __align__(8) unsigned shared_words[];
   const int n_parts = max(1LL, min(n_drawn, n_jobs_wanted / max(*length, 1LL)));
@@ -169,11 +55,15 @@ extern "C" __global__ void __launch_bounds__(512)
       in_shared ? (long long*)(shared_words + n_tallies) : workspaces + blockIdx.x * n_words;
   double* centres = (double*)(words + 3 * n_columns);
   long long* entries = words + 3 * n_columns + n_outputs;
+  long long* level_words = levels_in_shared
+                               ? (long long*)(shared_words + n_tallies) + in_shared * n_words
+                               : level_spaces + blockIdx.x * most_levels * LEVEL_WORDS;
   const Workspace space = {{words, words + n_columns, words + 2 * n_columns},
                            entries,
                            entries + (words + n_words - entries) / 2,
                            shared_words,
-                           (int)n_tallies};
+                           (int)n_tallies,
+                           {level_words, most_levels}};
 
   for (;;) {
     const long long job = block_max(threadIdx.x == 0 ? add_global(ticket, 1) : 0);
@@ -196,7 +86,11 @@ extern "C" __global__ void __launch_bounds__(512)
     };
     const auto feature_in = [&](long long column) {
       const long long start = offsets[column];
-      return Feature{{by_feature, code_bytes}, column * n_rows, lowest + start, highest + start};
+      return Feature{{by_feature, code_bytes},
+                     column * n_rows,
+                     lowest + start,
+                     highest + start,
+                     HAS_LEVELS && categorical[column]};
     };
 
     Split best = {NO_GAIN, 0, 0, 0};
@@ -229,6 +123,11 @@ extern "C" __global__ void __launch_bounds__(512)
     if (threadIdx.x == 0) {
       node[GAIN] = gain, node[FEATURE] = column, node[MISSING_LEFT] = best.choice % 2;
     }
-    place_threshold(rows, feature_in(column), best, random, node);
+    const Feature chosen = feature_in(column);
+    if (chosen.has_levels) {
+      store_subset(rows, chosen, best, random, space, node, sets);
+    } else {
+      place_threshold(rows, chosen, best, random, node);
+    }
   }
 }

@@ -10,6 +10,7 @@ from gpuboost.backends.cuda.translate import criterion_source
 from gpuboost.backends.layout import Array, Growth, Ranks, Rule, Targets, Work
 from gpuboost.formulas.criteria import Criterion
 from gpuboost.formulas.fixed_point import wide_bits
+from gpuboost.formulas.levels import BLOCK_BITS
 
 
 class Tier(NamedTuple):
@@ -23,7 +24,7 @@ TIERS = Tier(32, 1024), Tier(128, 3072), Tier(512, 11264), Tier(512, 11264)
 FIRST_TIER_ROWS, TIER_BITS = 128, 4
 THREADS_PER_MULTIPROCESSOR = 512  # all that fit, at the 128 registers that each takes
 JOBS_PER_BLOCK = 4
-SPLIT_WORDS = 4
+SPLIT_WORDS, LEVEL_WORDS = 4, 5
 STATIC_SHARED_BYTES = 1024  # at most
 LISTING_THREADS = 256
 
@@ -32,11 +33,17 @@ _CONSTANTS = (
     ("FIRST_TIER_ROWS", FIRST_TIER_ROWS),
     ("TIER_BITS", TIER_BITS),
     ("SPLIT_WORDS", SPLIT_WORDS),
+    ("LEVEL_WORDS", LEVEL_WORDS),
 )
 
 
-def source_for(criterion: Criterion) -> str:
-    return criterion_source(criterion, _CONSTANTS)
+def source_for(criterion: Criterion, has_levels: bool = False) -> str:
+    return criterion_source(criterion, has_levels, _CONSTANTS)
+
+
+def most_codes(growth: Growth) -> int:
+    """No categorical feature has more codes. The exact number would cost a sync."""
+    return max(0, growth.set_words - 1) << BLOCK_BITS
 
 
 def split_rows(
@@ -48,21 +55,22 @@ def split_rows(
     rule: Rule,
     criterion: Criterion,
 ) -> None:
-    source, cupy = source_for(criterion), backend.cupy
+    source, cupy = source_for(criterion, growth.set_words > 0), backend.cupy
     n_lines, n_outputs, n_rows = targets.values.shape
     n_features = rule.features.shape[1]
     n_drawn = min(rule.n_drawn, n_features)
     problem = (
-        *(ranks.by_feature, ranks.by_feature.itemsize, n_rows, *ranks[1:4]),
+        *(ranks.by_feature, ranks.by_feature.itemsize, n_rows, *ranks[1:4], ranks.categorical),
         *(cupy.ascontiguousarray(targets.weights), wide_bits(n_rows)),
         *(cupy.ascontiguousarray(targets.values), n_outputs * n_rows if n_lines > 1 else 0),
         *(targets.channels, n_outputs, targets.n_channels, targets.labelled, targets.centred),
         *(rule.features, n_features, n_drawn, rule.random, rule.min_leaf, rule.min_split),
-        *(growth.nodes, growth.rows, growth.limits),
+        *(growth.nodes, growth.rows, growth.limits, growth.sets),
     )
     # Three lines of sums over the count, the weight and the channels, and the outputs' centres.
     n_sums = 3 * (2 + targets.n_channels) + n_outputs
-    search = _Search(backend, kernel(backend, source, "search_nodes"), problem, n_sums)
+    launch = kernel(backend, source, "search_nodes")
+    search = _Search(backend, launch, problem, n_sums, most_codes(growth))
 
     # The lists take up to an eighth of the budget.
     step = max(1, backend.batch_bytes // (8 * 8 * len(TIERS)))
@@ -87,6 +95,7 @@ class _Search(NamedTuple):
     launch: Kernel
     problem: tuple[Any, ...]
     n_sums: int
+    most_levels: int
 
     def run(
         self, tier: Tier, n_rows: int, n_pairs: int, listed: Array, length: Array, *tickets: Array
@@ -95,18 +104,24 @@ class _Search(NamedTuple):
 
         There is always one block, even if its workspace alone exceeds the budget.
         """
-        backend, n_words = self.backend, self.n_sums + 2 * n_rows
-        shared = 4 * tier.n_tallies + 8 * n_words
-        in_shared = shared + STATIC_SHARED_BYTES <= DEFAULT_SHARED_BYTES
-        n_global = 0 if in_shared else n_words
-        block_bytes = 8 * (n_global + JOBS_PER_BLOCK * SPLIT_WORDS)
+        backend, most_levels = self.backend, min(n_rows, self.most_levels)
+        n_words, shared = self.n_sums + 2 * n_rows, 4 * tier.n_tallies
+        n_global, shared = _off_chip(n_words, shared)
+        n_for_levels, shared = _off_chip(LEVEL_WORDS * most_levels, shared)
+        block_bytes = 8 * (n_global + n_for_levels + JOBS_PER_BLOCK * SPLIT_WORDS)
         filling = backend.multiprocessors * THREADS_PER_MULTIPROCESSOR // tier.threads
         n_blocks = max(1, min(filling, n_pairs, backend.batch_bytes * 7 // 8 // block_bytes))
         n_jobs = JOBS_PER_BLOCK * n_blocks
         jobs = listed, length, n_jobs, backend.empty((n_jobs, SPLIT_WORDS), np.int64)
-        workspaces = backend.empty((max(1, n_blocks * n_global),), np.int64)
-        arguments = *self.problem, *jobs, workspaces, n_words, in_shared, tier.n_tallies
+        spaces = backend.empty((max(1, n_blocks * (n_global + n_for_levels)),), np.int64)
+        workspaces = spaces, n_words, not n_global, tier.n_tallies
+        levels = spaces[n_blocks * n_global :], most_levels, not n_for_levels
+        arguments = *self.problem, *jobs, *workspaces, *levels
         for last, ticket in enumerate(tickets):
-            self.launch(
-                (n_blocks,), tier.threads, *arguments, last, ticket, shared=shared - 8 * n_global
-            )
+            self.launch((n_blocks,), tier.threads, *arguments, last, ticket, shared=shared)
+
+
+def _off_chip(n_words: int, shared: int) -> tuple[int, int]:
+    """Put words after ``shared`` bytes if they fit. Returns those that do not, and the bytes."""
+    fits = shared + 8 * n_words + STATIC_SHARED_BYTES <= DEFAULT_SHARED_BYTES
+    return (0, shared + 8 * n_words) if fits else (n_words, shared)

@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Literal, NamedTuple
 
 from gpuboost.backends import layout
-from gpuboost.formulas import criteria, elementary, fixed_point, hashing, splitting
+from gpuboost.formulas import criteria, elementary, fixed_point, hashing, levels, splitting
 from gpuboost.formulas.kinds import Formula
 from gpuboost.formulas.trace import Kind, Step, Trace, trace
 
@@ -30,7 +30,11 @@ _EXPRESSIONS = {
 }
 _CONSTANTS = {
     **{name: value for name, value in vars(layout).items() if type(value) is int},
+    "BLOCK_BITS": levels.BLOCK_BITS,
+    "BLOCK_MASK": levels.BLOCK_MASK,
+    "FEW_LEVELS": levels.FEW_LEVELS,
     "KEY_RANGE": hashing.KEY_RANGE,
+    "MAX_PLACES": levels.MAX_PLACES,
     "MISSING_CODE": splitting.MISSING_CODE,
     "NO_GAIN": splitting.NO_GAIN,
     "PACKED_ROWS": fixed_point.PACKED_ROWS,
@@ -38,23 +42,30 @@ _CONSTANTS = {
 _FORMULAS: tuple[Formula, ...] = (
     elementary.restore_subnormal,
     elementary.sort_key,
+    elementary.value_of_key,
     hashing.child_key,
     hashing.feature_priority,
+    levels.level_mean,
+    levels.level_of,
+    levels.set_side,
     splitting.code_side,
     splitting.left_is_heavier,
     splitting.midpoint,
     splitting.split_gain,
     splitting.value_side,
 )
-_FILES = (
-    "members.cuh",
-    "encode.cu",
-    "histogram.cu",
-    "split.cu",
-    "partition.cu",
-    "add_leaves.cu",
-    "traverse.cu",
+_LEVEL_FORMULAS: tuple[Formula, ...] = (
+    fixed_point.unpack,
+    levels.gain_beyond_chance,
+    levels.grid_place,
+    levels.grid_scale,
+    levels.least_heavy,
+    levels.square_steps,
 )
+# These are built with and without levels; the next, only without, and the last only with.
+_SPLIT_FILES = "members.cuh", "sets.cuh", "split.cu", "partition.cu", "traverse.cu"
+_PLAIN_FILES = "encode.cu", "histogram.cu", "add_leaves.cu"
+_LEVEL_FILES = "block.cuh", "level_histogram.cu", "level_bins.cu"
 _CRITERION_FORMULAS: tuple[Formula, ...] = (
     criteria.admit,
     criteria.centre_of,
@@ -65,8 +76,8 @@ _CRITERION_FORMULAS: tuple[Formula, ...] = (
     criteria.value_scale_of,
     criteria.value_steps,
     criteria.weight_steps,
-    elementary.value_of_key,
     fixed_point.scale_for,
+    levels.random_level_value,
 )
 _CRITERION_FILES = (
     "members.cuh",
@@ -74,6 +85,8 @@ _CRITERION_FILES = (
     "sort.cuh",
     "node_rows.cuh",
     "scan.cuh",
+    "level_rows.cuh",
+    "split_feature.cuh",
     "split_rows.cu",
 )
 
@@ -86,9 +99,11 @@ class Operand(NamedTuple):
 
 
 @cache
-def fixed_source() -> str:
-    """The kernels that do not depend on a loss."""
-    return "\n".join([_prelude(), *map(_read, _FILES)])
+def fixed_source(has_levels: bool = False) -> str:
+    """The kernels that do not depend on a loss. Those that levels affect have a build for them."""
+    formulas, own = (_LEVEL_FORMULAS, _LEVEL_FILES) if has_levels else ((), _PLAIN_FILES)
+    functions = map(_device_function, formulas)
+    return "\n".join([_prelude(has_levels), *functions, *map(_read, _SPLIT_FILES + own)])
 
 
 @cache
@@ -115,7 +130,7 @@ def elementwise_source(
     n_others = len(traced.results) - len(outputs)
     targets = places[len(inputs) :] + [f"others[{at}]" for at in range(n_others)]
     lines = [
-        _prelude(),
+        _prelude(False),
         f"#define PARAMETERS {', '.join(parameters)}",
         f"#define ARGUMENTS {', '.join(parameter.split()[-1] for parameter in parameters)}",
         f"constexpr int N_OTHERS = {n_others};",
@@ -134,7 +149,9 @@ def elementwise_source(
 
 
 @cache
-def criterion_source(criterion: criteria.Criterion, constants: tuple[tuple[str, int], ...]) -> str:
+def criterion_source(
+    criterion: criteria.Criterion, has_levels: bool, constants: tuple[tuple[str, int], ...]
+) -> str:
     """split_rows.cu around the formulas of ``criterion``."""
     kinds: list[Kind] = ["float" if isinstance(own, float) else "int" for own in criterion.start]
     fields = (f"{_KIND_TYPES[kind]} field{at};" for at, kind in enumerate(kinds))
@@ -142,7 +159,7 @@ def criterion_source(criterion: criteria.Criterion, constants: tuple[tuple[str, 
     weights: tuple[Kind, ...] = "int", "int", "float"
     fold = trace(criterion.fold, (*kinds, "int", "int", *weights, "int"))
     lines = [
-        _prelude(),
+        _prelude(has_levels),
         *_declare((*constants, ("DEGREE", criterion.degree))),
         *map(_device_function, _CRITERION_FORMULAS),
         f"struct State {{ {' '.join(fields)} }};",
@@ -159,8 +176,8 @@ def _declare(constants: Iterable[tuple[str, int]]) -> list[str]:
 
 
 @cache
-def _prelude() -> str:
-    constants = _declare(_CONSTANTS.items())
+def _prelude(has_levels: bool) -> str:
+    constants = _declare([*_CONSTANTS.items(), ("HAS_LEVELS", int(has_levels))])
     infinite = f"#define INFINITE {_literal(float('inf'))}"
     return "\n".join([*constants, infinite, *map(_device_function, _FORMULAS), _read("common.cuh")])
 
@@ -171,7 +188,9 @@ def _read(name: str) -> str:
 
 def _device_function(formula: Formula) -> str:
     traced = trace(formula)
-    return _function(formula.__name__, traced, 0, _KIND_TYPES[traced.result_kinds[0]])
+    is_pair = traced.result_kinds == ["int", "int"]
+    returned = "longlong2" if is_pair else _KIND_TYPES[traced.result_kinds[0]]
+    return _function(formula.__name__, traced, 0, returned)
 
 
 def _function(name: str, traced: Trace, n_fields: int, returned: str) -> str:
@@ -183,7 +202,7 @@ def _function(name: str, traced: Trace, n_fields: int, returned: str) -> str:
         parameters.append(f"{_KIND_TYPES[kind]} input{at}")
     head = f"__device__ inline {returned} {name}({', '.join(parameters)}) {{"
     results = ", ".join(f"v{result}" for result in traced.results)
-    result = f"{{{results}}}" if returned == "State" else results
+    result = f"{{{results}}}" if returned in ("State", "longlong2") else results
     return "\n".join([head, *_statements(traced, inputs), f"  return {result};", "}"])
 
 

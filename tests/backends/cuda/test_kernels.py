@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import re
 import weakref
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 
 import numpy as np
@@ -22,8 +22,8 @@ from gpuboost.tree.grower import Grower
 from ...emulator import KernelError
 from ...emulator.nvrtc import compile_for
 from ...ops.levels import CRITERIA, call_of, make_level
-from ...ops.watching import arguments_on, compare_on
-from ...support import assert_same_bits, fit, make_table, predictions
+from ...ops.watching import arguments_on, compare_on, watched
+from ...support import assert_same_bits, fit, make_level_table, make_table, predictions
 from ...targets import NUMPY, TARGETS, emulated_gpu
 
 pytestmark = pytest.mark.emulated
@@ -47,6 +47,7 @@ UNGUARDED(atomicMax, old > value ? old : value)
 UNGUARDED(atomicMin, old < value ? old : value)
 """
 KERNELS = TARGETS["emulated-kernels"]
+ONE_ROUND = partial(gb.GradientBoostingClassifier, n_estimators=1, max_depth=2)
 
 
 def guards_in(text):
@@ -83,8 +84,38 @@ def call_of_every_route():
 
 
 def split_a_level():
+    replay([call_of_every_route()])
+
+
+@cache
+def calls_with_levels(kind, n_rows, *names):
+    """Of a tree on a category that a byte holds and one that it does not."""
+    calls, parameters = [], {"categorical_features": [1, 2], "random_state": 0, "device": "cpu"}
+    with watched(calls.append):
+        kind(**parameters).fit(*make_level_table(n_rows, (12, 300), n_classes=3))
+    return [call for call in calls if call.name in names]
+
+
+def replay(calls):
     with KERNELS.backend() as backend:
-        compare_on(backend, call_of_every_route())
+        for call in calls:
+            compare_on(backend, call)
+
+
+def place_levels():
+    replay(calls_with_levels(ONE_ROUND, 3000, "histogram", "split_histograms"))
+
+
+def order_levels():
+    replay(calls_with_levels(gb.DecisionTreeClassifier, 300, "split_rows"))
+
+
+def job_for(file):
+    """The quickest job that runs this file's code."""
+    if file.startswith("level_"):
+        return order_levels if FILES[file] in source_for(SQUARES) else place_levels
+    is_sorted_route = FILES[file] in source_for(SQUARES) and FILES[file] not in fixed_source()
+    return split_a_level if is_sorted_route else boost
 
 
 def goes_wrong(job, edit):
@@ -96,7 +127,7 @@ def goes_wrong(job, edit):
     return False
 
 
-@pytest.mark.parametrize("job", [boost, split_a_level])
+@pytest.mark.parametrize("job", [boost, split_a_level, place_levels, order_levels])
 def test_the_unedited_kernels_pass_what_the_edited_ones_must_fail(job):
     assert {"__syncthreads", "atomicAdd"} <= {name.split("-")[-1] for name in GUARDS}
     assert not goes_wrong(job, lambda source: UNGUARDED + source)
@@ -105,7 +136,6 @@ def test_the_unedited_kernels_pass_what_the_edited_ones_must_fail(job):
 @pytest.mark.parametrize("name", GUARDS)
 def test_taking_out_a_barrier_or_an_atomic_is_caught(name):
     text, number = GUARDS[name]
-    is_sorted_route = text in source_for(SQUARES) and text not in fixed_source()
 
     def take_out(source):
         # A file is found by its opening, since parameters are filled in further down.
@@ -116,7 +146,7 @@ def test_taking_out_a_barrier_or_an_atomic_is_caught(name):
         at = guards_in(rest)[number].start()
         return f"{UNGUARDED}{before}{rest[:at]}no{rest[at:]}"
 
-    assert goes_wrong(split_a_level if is_sorted_route else boost, take_out)
+    assert goes_wrong(job_for(name.split(":")[0]), take_out)
 
 
 @pytest.fixture(scope="module")
@@ -138,6 +168,7 @@ def sources():
                 weights = np.linspace(1, 2, 30) if weighted else None
                 predictions(fit(X, y, weights, **options, **extra), X)
         gb.DecisionTreeClassifier(device="cuda").fit(X, y).apply(X)
+        place_levels(), order_levels()
     assert set(gpu.counts.kernels) == set(declared_kernels("".join(FILES.values())))
     return list(found)
 
@@ -164,19 +195,21 @@ def test_nvrtc_builds_the_other_criteria(name):
     check_build(source_for(CRITERIA[name][0]), 90)
 
 
-def cost_of_a_tree(n_rows, max_depth):
+def cost_of_a_tree(n_rows, max_depth, n_levels=()):
     """What one more round adds to the counts, once the first have compiled and allocated."""
     totals = []
     for n_estimators in (2, 3):
         with emulated_gpu() as gpu, KERNELS.active():
-            X, y = make_table(n_rows, 2)
-            fit(X, y, n_estimators=n_estimators, max_depth=max_depth, device="cuda")
+            X, y = make_level_table(n_rows, n_levels) if n_levels else make_table(n_rows, 2)
+            options = {"categorical_features": range(1, 1 + len(n_levels)), "device": "cuda"}
+            fit(X, y, n_estimators=n_estimators, max_depth=max_depth, **options)
         totals.append(dataclasses.replace(gpu.counts, kernels=gpu.counts.kernels.total()))
     return {name: vars(totals[1])[name] - before for name, before in vars(totals[0]).items()}
 
 
-def test_a_deeper_tree_syncs_no_more_and_is_still_one_graph():
-    shallow, deep = cost_of_a_tree(500, 2), cost_of_a_tree(500, 7)
+@pytest.mark.parametrize("n_levels", [(), (12, 900)], ids=["numbers", "levels"])
+def test_a_deeper_tree_syncs_no_more_and_is_still_one_graph(n_levels):
+    shallow, deep = cost_of_a_tree(500, 2, n_levels), cost_of_a_tree(500, 7, n_levels)
     assert deep["kernels"] > shallow["kernels"]
     assert deep["graph_launches"] == 1
     for name in ("syncs", "launches", "operations"):
