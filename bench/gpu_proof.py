@@ -16,6 +16,7 @@ from gpuboost.backends.cuda.launcher import declared_kernels
 ROOT = Path(__file__).parent.parent
 TABLES = ["tall:10000000", "tall", "medium"]
 SANITIZERS = ["memcheck", "racecheck", "synccheck"]
+SANITIZED_TESTS = [f"tests/test_{name}.py" for name in ("parity", "cart_parity", "level_parity")]
 # CuPy's pool would hide an access that strays from one array into the next.
 PYTEST_WITHOUT_POOL = "import cupy, pytest; cupy.cuda.set_allocator(None); exit(pytest.main())"
 
@@ -27,7 +28,7 @@ def _sanitize(tool: str) -> list[str]:
         *("compute-sanitizer", "--tool", tool, "--error-exitcode", "1"),
         *("--kernel-name", f"regex=^({ours})$"),
         *(sys.executable, "-c", PYTEST_WITHOUT_POOL),
-        *("-q", "-k", "gpu-kernels", "tests/test_parity.py", "tests/test_cart_parity.py"),
+        *("-q", "-k", "gpu-kernels", *SANITIZED_TESTS),
     ]
 
 

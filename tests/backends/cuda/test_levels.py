@@ -51,6 +51,16 @@ def test_more_codes_than_shared_memory_holds_and_more_rows_than_a_packed_word(ba
     assert histograms[0].growth.histograms.shape[1] > 2**14
 
 
+@pytest.mark.parametrize("n_light", [0, 30])
+@pytest.mark.parametrize("n_heavy", [0, 17, 254, 255, 256])
+def test_the_last_levels_that_are_ranked_and_the_first_on_a_grid(backend, n_heavy, n_light):
+    levels = np.repeat(np.arange(n_heavy + n_light), [12] * n_heavy + [2] * n_light)
+    X = np.append(levels, [np.nan] * 400)[:, None]
+    y = np.nan_to_num(np.sin(X[:, 0]), nan=2).round(1)  # so that means tie
+    parameters = {"categorical_features": [0], "max_depth": 2, "n_estimators": 1}
+    watch_fit(lambda call: compare_on(backend, call), X, y, **parameters)
+
+
 def test_a_wide_column_whose_levels_are_all_single(backend):
     """It is unbundled, and has only the code of missing values."""
     X, y = make_level_table(300, (4,))
