@@ -131,36 +131,23 @@ def split_histograms(
         grid = (_blocks(n_warps, SPLIT_WARPS),)
         _fixed(backend, name, has_levels)(grid, 32 * SPLIT_WARPS, *arguments)
 
-    n_nodes, n_features = work.n_nodes, bins.offsets.shape[0] - 1
+    planes, packed, targets = statistics
+    n_nodes, n_features, n_rows = work.n_nodes, bins.offsets.shape[0] - 1, planes.shape[2]
     has_levels = growth.set_words > 0
     n_parts = max(1, min(MAX_PROBES_PER_NODE, 16 * backend.multiprocessors // n_nodes))
     scratch = backend.scratch(n_nodes, n_features + 2 * n_parts)
     gains, ranges = scratch, scratch[n_nodes * n_features :]
-    histograms = (
-        growth.histograms,
-        *growth.histograms.shape[1:],
-        bins.offsets,
-        bins.categorical,
-        n_features,
-    )
-    nodes = growth.nodes, growth.limits, work.first_node, n_nodes, work.paired, work.first_slot
-    launch_warps("scan_features", n_nodes * n_features, *histograms, *nodes, gains)
+    histograms = growth.histograms, *growth.histograms.shape[1:], bins.offsets, bins.categorical
+    nodes = growth.nodes, growth.limits, work.first_node
+    pairs = *histograms, n_features, *nodes, n_nodes, work.paired, work.first_slot
+    launch_warps("scan_features", n_nodes * n_features, *pairs, gains)
 
-    planes, packed, targets = statistics
-    n_rows = planes.shape[2]
     # A warp places the levels that a byte holds, and a large block any more.
-    widths = [32, MANY_LEVELS_THREADS][: has_levels + (most_codes(growth) > MAX_CODES)]
-    for threads in widths:
+    widths = (32, MANY_LEVELS_THREADS) if most_codes(growth) > MAX_CODES else (32,)
+    for threads in widths if has_levels else ():
         filling = backend.multiprocessors * SCANNING_THREADS_PER_MULTIPROCESSOR // threads
-        _fixed(backend, "scan_levels", True)(
-            (min(filling, n_nodes * n_features),),
-            threads,
-            *histograms,
-            *nodes,
-            n_rows,
-            square_unit(packed, n_rows),
-            gains,
-        )
+        grid, unit = (min(filling, n_nodes * n_features),), square_unit(packed, n_rows)
+        _fixed(backend, "scan_levels", True)(grid, threads, *pairs, n_rows, unit, gains)
 
     rows = targets, planes, planes.shape[1], packed, n_rows, growth.nodes, growth.rows
     launch_warps(
@@ -168,12 +155,10 @@ def split_histograms(
     )
 
     found = gains, ranges, n_parts, n_drawn, bins.lowest, bins.highest
-    launch_warps("choose_splits", n_nodes, *histograms, *nodes, *found)
+    launch_warps("choose_splits", n_nodes, *pairs, *found)
     if has_levels:
         sets = n_rows, growth.sets, growth.set_words
-        _fixed(backend, "store_subsets", True)(
-            (n_nodes,), widths[-1], *histograms[:-1], *nodes[:3], *sets
-        )
+        _fixed(backend, "store_subsets", True)((n_nodes,), widths[-1], *histograms, *nodes, *sets)
 
 
 def partition(

@@ -22,19 +22,17 @@ struct NodeRows {
 
   // Sets the fields from `centres` on. Other threads may read the centres after a barrier.
   __device__ void measure(long long weight_bits) {
-    const long long infinity = __double_as_longlong(INFINITE);
     long long n_used = 0, peak = 0, reach = 0;
     for (int output = 0; output < outputs.n_outputs; ++output) {
-      long long low = infinity, high = -infinity;
+      Range range;
       for (int at = threadIdx.x; at < size; at += blockDim.x) {
         const int row = members[at];
-        const double weight = weights[row];
-        const long long key = sort_key(__double_as_longlong(value(row, output)), infinity, LARGEST);
+        const double weight = weights[row], own = value(row, output);
         if (!(weight > 0)) continue;
-        low = min(low, key), high = max(high, key);
+        range.show(own);
         n_used += output == 0, peak = max(peak, __double_as_longlong(weight));
       }
-      const double least = value_of_key(block_min(low)), greatest = value_of_key(block_max(high));
+      const auto [least, greatest] = range.over_block();
       const double centre = centre_of(least, greatest, outputs.centred);
       impure |= least < greatest;
       reach = max(reach, reach_of(least, greatest, centre));

@@ -244,6 +244,15 @@ def test_a_level_of_cart_keeps_to_its_memory(n_classes, monkeypatch):
     """The nodes are listed in several turns. So many classes push even small nodes off the chip."""
     sizes = [2100, *[3] * 1100] if n_classes == 3 else [20, 3, 3, 3]
     call = call_of(make_level(sizes, "gini", n_classes=[n_classes], n_features=2, n_drawn=2))
+    check_keeps_to_its_memory(call, monkeypatch)
+
+
+def test_ordering_levels_keeps_to_the_same_memory(monkeypatch):
+    roots = partial(gb.RandomForestClassifier, 2, max_depth=1)
+    check_keeps_to_its_memory(calls_with_levels(roots, 3600, "split_rows")[0], monkeypatch)
+
+
+def check_keeps_to_its_memory(call, monkeypatch):
     with emulated_gpu(), KERNELS.active(), KERNELS.backend() as backend:
         arguments = arguments_on(backend, call)
         backend.batch_bytes, allocate, living, peaks = 2**17, backend.empty, [], []
