@@ -16,6 +16,8 @@ from gpuboost.tree.searches import Search
 
 # Up to this depth a level is a fixed list with idle nodes, so that a GPU never syncs in a tree.
 MAX_FIXED_DEPTH = 10
+# Best-first takes many small steps, which more trees must share; and it leaves memory untouched.
+BEST_FIRST_BATCHES = 3
 MAX_POSITIONS = 2**31 - 1
 
 
@@ -28,7 +30,8 @@ class Grower:
         self.n_rows = search.by_feature.shape[1]
         is_shallow = shape.max_leaves is None and (shape.max_depth or np.inf) <= MAX_FIXED_DEPTH
         self.is_fixed = is_shallow and search.never_syncs
-        fitting = backend.batch_bytes // (search.bytes_per_tree + 10 * self.n_rows)
+        n_bytes = backend.batch_bytes * (1 if shape.max_leaves is None else BEST_FIRST_BATCHES)
+        fitting = n_bytes // (search.bytes_per_tree + 10 * self.n_rows)
         n_batches = -(-n_trees // max(1, min(fitting, MAX_POSITIONS // self.n_rows)))
         self.batch_size: int = -(-n_trees // n_batches)
         capacity = self.batch_size * (2 ** (shape.max_depth or 0) if self.is_fixed else 64)
