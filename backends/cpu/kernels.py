@@ -4,11 +4,13 @@ from gpuboost.backends.cpu.compiling import is_cached, was_missed_before
 from gpuboost.backends.cpu.elementwise import add_leaves, map_rows, sum_by_leaf
 from gpuboost.backends.cpu.encode import column_keys, encode
 from gpuboost.backends.cpu.histogram import _histogram, histogram
+from gpuboost.backends.cpu.leaves import leaf_means, weigh_leaves
 from gpuboost.backends.cpu.partition import assign_leaves, partition
 from gpuboost.backends.cpu.split import split_histograms
 from gpuboost.backends.cpu.split_rows import _split_rows, split_rows
 from gpuboost.backends.cpu.team import Team
 from gpuboost.backends.cpu.traverse import find_leaves, traverse
+from gpuboost.backends.cpu.weighted_draws import rows_at_points
 
 __all__ = [
     "Team",
@@ -18,12 +20,15 @@ __all__ = [
     "encode",
     "find_leaves",
     "histogram",
+    "leaf_means",
     "map_rows",
     "partition",
+    "rows_at_points",
     "split_histograms",
     "split_rows",
     "sum_by_leaf",
     "traverse",
+    "weigh_leaves",
 ]
 
 

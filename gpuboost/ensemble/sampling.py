@@ -13,6 +13,7 @@ from gpuboost.backends.layout import ROW_NUMBER, Array
 from gpuboost.formulas.elementary import log
 from gpuboost.formulas.hashing import KEY_RANGE, Purpose, derive, uniform_below
 from gpuboost.formulas.kinds import Floats, Ints, Namespace
+from gpuboost.ops.draws import rows_at_points
 from gpuboost.ops.elementwise import map_rows
 from gpuboost.ops.groups import running_sum
 
@@ -54,7 +55,7 @@ class Sampler(ABC):
         return xp.astype(counts, xp.float64)
 
     def _parts(self, seed: int) -> Iterator[Array]:
-        """The same rows in any order, a few at a time."""
+        """The same rows, a few at a time."""
         yield self.rows(seed)
 
 
@@ -70,21 +71,18 @@ class Bootstrap(Sampler):
             self._total = float(int(self._ends[-1]))
 
     def rows(self, seed: int) -> Array:
-        return self._draw(seed, 0, self.n_draws, any_order=False)
+        return self._draw(seed, 0, self.n_draws)
 
     def _parts(self, seed: int) -> Iterator[Array]:
         for first in range(0, self.n_draws, DRAWS_AT_ONCE):
-            yield self._draw(seed, first, min(DRAWS_AT_ONCE, self.n_draws - first), any_order=True)
+            yield self._draw(seed, first, min(DRAWS_AT_ONCE, self.n_draws - first))
 
-    def _draw(self, seed: int, first: int, size: int, any_order: bool) -> Array:
+    def _draw(self, seed: int, first: int, size: int) -> Array:
         xp, key = self.backend.xp, int(HOST.evaluate(derive, seed, Purpose.BAG))
         drawn = self.backend.empty((1, size), xp.int64)
         map_rows(self.backend, _point, (key, first, ROW_NUMBER, self._total), (drawn,))
-        if self._ends is None:
-            return drawn[0, :]
-        # A search for sorted values is several times faster.
-        points = self.backend.sort_spare(drawn[0, :]) if any_order else drawn[0, :]
-        return xp.searchsorted(self._ends, points, side="right")
+        points = drawn[0, :]
+        return points if self._ends is None else rows_at_points(self.backend, self._ends, points)
 
 
 def _point(xp: Namespace, key: Ints, first: Ints, draw: Ints, total: Floats) -> Ints:

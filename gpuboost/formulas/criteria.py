@@ -166,6 +166,20 @@ def value_steps(xp: Namespace, value: Floats, centre: Floats, scale: Floats, ste
     return to_wide(xp, (value - centre) * scale * xp.to_float(steps))
 
 
+def mean_of(
+    xp: Namespace,
+    amount: Ints,
+    weight: Ints,
+    centre: Floats,
+    scale: Floats,
+    least: Floats,
+    greatest: Floats,
+) -> Floats:
+    """Never outside the values, though very uneven weights could round it there."""
+    mean = centre + xp.to_float(amount) / xp.to_float(weight) / scale
+    return minimum(xp, maximum(xp, mean, least), greatest)
+
+
 def l2_steps(xp: Namespace, l2: Floats, weight_scale: Floats) -> Floats:
     return minimum(xp, l2 * weight_scale, MAX_L2_STEPS)
 

@@ -154,7 +154,7 @@ class CartGrower:
         leaf_rows = LeafRows(self.outputs, leaves, rows, weights)
         criterion = self.settings.criterion
         if self.outputs.n_classes:
-            values, spreads = leaf_rows.shares(sum(self.outputs.n_classes)), np.empty(0)
+            values, spreads = leaf_rows.shares(), np.empty(0)
         else:
             values, spreads = leaf_rows.values_and_spreads(criterion)
         inner = np.empty((0, values.shape[1] + 1))

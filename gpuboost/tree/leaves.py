@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.layout import Array
-from gpuboost.formulas import criteria
 from gpuboost.formulas.impurities import ROW_LOSSES, degree_of
 from gpuboost.ops.groups import Groups
+from gpuboost.ops.leaves import leaf_means, weigh_leaves
 from gpuboost.ops.medians import weighted_medians, weighted_quantiles
-from gpuboost.ops.node_rows import quantise_weights
 
 
 class Outputs(NamedTuple):
@@ -27,29 +26,27 @@ class LeafRows:
 
     def __init__(self, outputs: Outputs, groups: Groups, rows: Array, weights: Array) -> None:
         self.backend, self.outputs, self.groups = groups.backend, outputs, groups
-        n_outputs, n_rows = outputs.values.shape
-        self.columns = [outputs.values[at, :][rows] for at in range(n_outputs)]
-        self.steps, self.scale = quantise_weights(self.backend, groups, weights, n_rows)
-        self.totals = self._floats(groups.sum(self.steps))
+        self.columns = self.backend.xp.take(outputs.values, rows, axis=1)
+        classes = self.columns if outputs.n_classes else self.columns[:0, :]
+        shape = groups.n_groups, 2 + sum(outputs.n_classes or ())
+        self.steps, self.scale, self.sums = weigh_leaves(
+            self.backend, groups.owner, weights, classes, shape, outputs.values.shape[1]
+        )
+        self.totals = self._floats(self.sums[:, 1])
 
     def weights(self) -> NDArray[np.float64]:
         return self.backend.to_host(self.totals / self.scale)
 
     def counts(self) -> NDArray[np.int32]:
-        return self.backend.to_host(self.groups.count()).astype(np.int32)
+        return self.backend.to_host(self.backend.xp.astype(self.sums[:, 0], self.backend.xp.int32))
 
-    def shares(self, n_channels: int) -> NDArray[np.float64]:
-        xp, first = self.backend.xp, self.groups.owner * n_channels
-        sums = xp.zeros(self.groups.n_groups * n_channels, dtype=xp.int64)
-        for channel in self.columns:
-            self.backend.scatter_add(sums, first + xp.astype(channel, xp.int64), self.steps)
-        sums = self._floats(xp.reshape(sums, (-1, n_channels)))
-        return self.backend.to_host(sums / self.totals[:, None])
+    def shares(self) -> NDArray[np.float64]:
+        return self.backend.to_host(self._floats(self.sums[:, 2:]) / self.totals[:, None])
 
     def values_and_spreads(self, criterion: str) -> tuple[Array, Array]:
         backend, xp, owner = self.backend, self.backend.xp, self.groups.owner
         values, impurity = [], xp.zeros_like(self.totals)
-        for column in self.columns:
+        for column in xp.unstack(self.columns):
             if criterion == "absolute_error":
                 values.append(weighted_medians(backend, self.groups, column, self.steps))
             else:
@@ -63,21 +60,14 @@ class LeafRows:
 
     def quantiles(self, levels: Array) -> Array:
         """At a level for each group."""
-        given = self.backend, self.groups
+        given, columns = (self.backend, self.groups), self.backend.xp.unstack(self.columns)
         return self._in_units(
-            [weighted_quantiles(*given, column, self.steps, levels) for column in self.columns]
+            [weighted_quantiles(*given, column, self.steps, levels) for column in columns]
         )
 
     def _means(self, values: Array, centred: bool = True) -> Array:
-        """Never outside a group's values, though very uneven weights could round it there."""
-        xp, evaluate, owner = self.backend.xp, self.backend.evaluate, self.groups.owner
-        least, greatest = self.groups.range(values)
-        centre = evaluate(criteria.centre_of, least, greatest, xp.asarray(+centred))
-        reach = evaluate(criteria.reach_of, least, greatest, centre)
-        scale = evaluate(criteria.value_scale_of, reach)
-        amounts = evaluate(criteria.value_steps, values, centre[owner], scale[owner], self.steps)
-        means = centre + self._floats(self.groups.sum(amounts)) / self.totals / scale
-        return xp.where(means < least, least, xp.where(means > greatest, greatest, means))
+        owner, totals = self.groups.owner, self.sums[:, 1]
+        return leaf_means(self.backend, owner, values, self.steps, totals, centred)
 
     def _floats(self, integers: Array) -> Array:
         return self.backend.xp.astype(integers, self.backend.xp.float64)

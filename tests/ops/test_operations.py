@@ -14,6 +14,7 @@ from ..support import make_table
 from ..targets import against_numpy, on
 from .watching import (
     CART_OPERATIONS,
+    LEAF_AND_DRAW_OPERATIONS,
     OPERATIONS,
     compare_on,
     jobs_of,
@@ -37,7 +38,7 @@ def compare_fit(backend, X, y, weights=None, **parameters):
             histograms.append(call.before)
 
     watch_fit(check, X, y, weights, **parameters)
-    assert names == set(OPERATIONS) - CART_OPERATIONS
+    assert names == set(OPERATIONS) - CART_OPERATIONS - LEAF_AND_DRAW_OPERATIONS
     return histograms
 
 
@@ -118,12 +119,41 @@ def test_ragged_sizes_of_forests(backend, n_rows, n_features):
         assert calls["partition"].growth.nodes[0, layout.END] < n_rows
 
 
+@against_numpy
+@pytest.mark.parametrize("n_rows", [1, 2, 33, 4097])
+def test_leaves_and_draws_under_uneven_weights(backend, n_rows):
+    X, y = make_table(n_rows, 2)
+    y[::3], weights = -0.0, np.random.default_rng(0).lognormal(0, 9, n_rows)
+    weights[1 : n_rows // 2], names = 0, set()
+
+    def check(call):
+        if call.name in LEAF_AND_DRAW_OPERATIONS:
+            compare_on(backend, call)
+            names.add(call.name)
+
+    with watched(check):
+        gb.RandomForestRegressor(2, max_depth=3, random_state=0).fit(X, y, weights)
+        gb.DecisionTreeRegressor(criterion="poisson", max_depth=5).fit(X, abs(y) + 1, weights)
+        gb.DecisionTreeClassifier(max_depth=3).fit(X, np.column_stack([y > 0, y > 1]), weights)
+    assert names == LEAF_AND_DRAW_OPERATIONS or n_rows < 3
+
+
+@against_numpy
+@pytest.mark.parametrize("steps", [[1], [0, 0, 5, 0], [1] * 70, [2**40, *[0, 1] * 300, 2**41]])
+def test_points_on_and_beside_every_end_find_their_rows(backend, steps):
+    ends = np.cumsum(steps)
+    points = np.concat([ends - 1, ends, ends + 1]).clip(0, ends[-1] - 1)
+    rows = OPERATIONS["rows_at_points"](backend, *map(backend.from_host, (ends, points)))
+    assert backend.to_host(rows).tolist() == (ends <= points[:, None]).sum(axis=1).tolist()
+
+
 @on("cpu-1", "emulated-kernels")
 def test_kernels_stand_in_for_the_hot_operations(backend):
     """A kernel whose name is misspelt would quietly leave the array code to run."""
     offered = {name for name in OPERATIONS if hasattr(backend.kernels, name)}
     assert offered >= {"encode", "histogram", "split_histograms", "partition", "traverse"}
     assert offered >= CART_OPERATIONS
+    assert offered >= LEAF_AND_DRAW_OPERATIONS or backend.name != "cpu"
     for name in offered:
         kernel, definition = getattr(backend.kernels, name), OPERATIONS[name]
         assert [*inspect.signature(kernel).parameters] == [

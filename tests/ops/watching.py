@@ -27,6 +27,8 @@ OPERATIONS = {
 }
 # Those that boosting does not use.
 CART_OPERATIONS = {"split_rows", "find_leaves"}
+# Those that boosting does not use either, and that only the CPU has kernels for.
+LEAF_AND_DRAW_OPERATIONS = {"weigh_leaves", "leaf_means", "rows_at_points"}
 
 
 class Call(NamedTuple):
