@@ -21,6 +21,7 @@ from gpuboost.estimators.handover import ReadTable
 from gpuboost.estimators.labels import refuse_continuous, sort_labels
 
 MAX_ROWS = 2**31 - 1
+MAX_COLUMNS = 2**30  # a split packs its column and one more bit in an int32
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
@@ -40,6 +41,8 @@ def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
     (n_rows, n_columns), (marks, unknown) = source.shape, estimator._reading()
     if n_rows > MAX_ROWS:
         raise ValueError(f"X has {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(f"X has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}.")
     if fitting:
         is_marked = features.marked_columns(marks, n_columns, source.names)
         matrix, estimator._schema = learn_table(source, is_marked)

@@ -1,6 +1,7 @@
 """What ensembles of independent members share: warm starts, draws and out-of-bag scores."""
 
 import math
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -43,7 +44,9 @@ class Joined:
     It is made again when the list changes, and after unpickling.
     """
 
-    _state: _State | None = None
+    def __init__(self) -> None:
+        self._state: _State | None = None
+        self._joining = threading.Lock()  # or each thread would make its own copy of the trees
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Joined, ()
@@ -66,13 +69,21 @@ class Joined:
         return routes[name]
 
     def _current(self, members: Sequence[Any]) -> _State:
-        state, trees = self._state, [member.grove_ for member in members]
-        if state is None or list(map(id, trees)) != list(map(id, state[0])):
-            grove = Grove.join(trees)
-            for member, view in zip(members, grove.split(), strict=True):
-                member.grove_ = view
-            state = self._state = [member.grove_ for member in members], grove, {}
-        return state
+        if state := self._if_current(members):
+            return state
+        with self._joining:
+            return self._if_current(members) or self._join(members)
+
+    def _if_current(self, members: Sequence[Any]) -> _State | None:
+        state, trees = self._state, [id(member.grove_) for member in members]
+        return state if state and trees == list(map(id, state[0])) else None
+
+    def _join(self, members: Sequence[Any]) -> _State:
+        grove = Grove.join([member.grove_ for member in members])
+        for member, view in zip(members, grove.split(), strict=True):
+            member.grove_ = view
+        self._state = [member.grove_ for member in members], grove, {}
+        return self._state
 
 
 def _votes(grove: Grove, spans: list[slice]) -> NDArray[np.float64]:

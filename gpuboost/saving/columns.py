@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 
 from gpuboost.data.columns import Kind
 from gpuboost.data.schema import Levels, Schema
+from gpuboost.estimators.inputs import MAX_COLUMNS
 from gpuboost.saving.records import Fields, Record, Writer
 from gpuboost.saving.values import describe_array, read_array
-
-MAX_COLUMNS = 2**30
 
 
 def describe_columns(model: Any, writer: Writer) -> Fields:

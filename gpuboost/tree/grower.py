@@ -19,6 +19,7 @@ MAX_FIXED_DEPTH = 10
 # Best-first takes many small steps, which more trees must share; and it leaves memory untouched.
 BEST_FIRST_BATCHES = 3
 MAX_POSITIONS = 2**31 - 1
+MAX_NODES = 2**30 - 1  # a row's label, 2 * node + side, is an int32
 
 
 class Grower:
@@ -123,6 +124,11 @@ class Grower:
         return Levels(self.backend, n_trees, max_depth)
 
     def _reserve(self, n_nodes: int) -> None:
+        if n_nodes > MAX_NODES:
+            raise ValueError(
+                f"The trees need over {MAX_NODES:,} nodes at once, which is the limit. "
+                "Lower max_depth or raise min_samples_leaf."
+            )
         old = self.growth.nodes
         if n_nodes > old.shape[0]:
             nodes = self.backend.empty((2 * n_nodes, layout.N_FIELDS), old.dtype)

@@ -1,10 +1,11 @@
-"""Fits that fail, GPUs that fill up, and many threads on one model."""
+"""Fits that fail, GPUs that fill up, many threads on one model, and sizes past a limit."""
 
 import gc
 import itertools
 import pickle
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -17,7 +18,9 @@ from gpuboost.backends.cuda import driver
 from gpuboost.backends.cuda.memory import OUT_OF_MEMORY_STATUS
 from gpuboost.estimators.members import Joined
 from gpuboost.formulas.fixed_point import magnitude
+from gpuboost.model.grove import Grove
 from gpuboost.ops.elementwise import map_rows
+from gpuboost.tree import grower
 from gpuboost.tree.grower import Grower
 
 from ..saving.samples import new_rows, sample
@@ -101,6 +104,35 @@ def test_threads_may_all_be_the_first_to_use_a_model(target, name, tmp_path):
     finally:
         sys.setswitchinterval(interval)
     assert_same(found, [[expected] * N_THREADS] * len(copies))
+
+
+def test_threads_make_one_copy_of_a_forest_between_them(monkeypatch):
+    X, y = make_table(50, 2)
+    model = pickle.loads(pickle.dumps(small("RandomForestRegressor").fit(X, y)))
+    join, joins = Grove.join, []
+
+    def slow_join(parts):
+        joins.append(time.sleep(0.05))
+        return join(parts)
+
+    monkeypatch.setattr(Grove, "join", slow_join)
+    with ThreadPoolExecutor(N_THREADS) as pool:
+        list(pool.map(model.predict, [X] * N_THREADS))
+    assert len(joins) == 1
+
+
+@every_estimator
+@pytest.mark.parametrize(("shape", "what"), [((2**31, 1), "rows"), ((1, 2**30 + 1), "columns")])
+def test_a_table_past_the_index_types_is_refused(name, shape, what):
+    with pytest.raises(ValueError, match=f"{max(shape):,} {what}; the limit is"):
+        small(name).fit(np.broadcast_to(np.float32(0), shape), np.broadcast_to(0, shape[0]))
+
+
+@pytest.mark.parametrize("name", ["DecisionTreeRegressor", "GradientBoostingRegressor"])
+def test_a_tree_past_the_index_types_is_refused(name, monkeypatch):
+    monkeypatch.setattr(grower, "MAX_NODES", 50)
+    with pytest.raises(ValueError, match="over 50 nodes"):
+        small(name, max_depth=None).fit(*make_table(200, 3))
 
 
 @contextmanager
