@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.layout import Array
+from gpuboost.backends.sparse import SparseTable
 from gpuboost.formulas.kinds import Formula
 
 Item = TypeVar("Item")
@@ -69,6 +70,8 @@ class Backend(ABC):
 
     def receive(self, array: Array) -> Array:
         """A user's NumPy or CuPy array on this device, in place if it is there already."""
+        if isinstance(array, SparseTable):
+            return array
         return self.from_host(array if isinstance(array, np.ndarray) else array.get())
 
     def assign(self, target: Array, source: NDArray[Any]) -> None:

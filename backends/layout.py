@@ -20,7 +20,9 @@ DEPTH = 2
 BEGIN, END = 3, 4  # its positions in Growth.rows; an idle node has none
 PARENT = 5
 CHILD = 6  # its left child, which the right one follows; 0 until it is expanded
-SLOT = 7  # its histogram; on the sorted route, where in Growth.sets its set may go
+# Its histogram; on the sorted route, where in Growth.sets its set may go; on a sparse table, its
+# feature while the tree grows.
+SLOT = 7
 GAIN = 8  # float64 bits, or NO_GAIN if it has no split; then the fields below are 0
 FEATURE = 9
 CUT = 10  # the last code that goes left; 0 for a split on levels
@@ -86,6 +88,35 @@ class Ranks(NamedTuple):
     X: Array | None  # the table itself, if each code stands for one value
     categorical: Array  # as in Bins
     levels: Any  # the CodeLevels of a table with categories, on the host; or None
+
+
+class Entries(NamedTuple):
+    """A sparse table's E entries, held both ways. The cells in a zero bin are left out."""
+
+    row_starts: Array  # int64[N + 1]
+    row_features: Array  # int32[E], rising within a row
+    row_bins: Array  # int32[E]
+    column_starts: Array  # int64[F + 1]
+    column_rows: Array  # int32[E]
+    column_bins: Array  # int32[E], never falling
+    offsets: Array  # int64[F + 1]: each feature's first bin, which is for missing values
+    zero_bins: Array  # int64[F]: the bin that the value 0 falls in
+    lowest: Array  # float64[B], as in Bins
+    highest: Array  # float64[B]
+    binned: bool  # whether ``max_bins`` was set, so that boosting takes the histogram route
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.row_starts.shape[0] - 1, self.zero_bins.shape[0]
+
+
+class Draws(NamedTuple):
+    """One tree's features, of which a node draws some. A feature may have several places."""
+
+    features: Array  # int64[places]: as in Rule
+    starts: Array  # int64[F + 1]: where each feature's places start in the next
+    places: Array  # int64[places]
+    n_drawn: int
 
 
 class Targets(NamedTuple):

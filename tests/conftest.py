@@ -7,6 +7,7 @@ import pytest
 
 import gpuboost as gb
 from gpuboost.backends.cuda import driver
+from gpuboost.data import sparse_tables
 
 pytest.register_assert_rewrite("tests.support", "tests.ops.watching")
 
@@ -53,3 +54,10 @@ def target(request):
 def backend(target):
     with target.backend() as backend:
         yield backend
+
+
+@pytest.fixture
+def stays_sparse(monkeypatch):
+    """No sparse table is made dense, however small or full."""
+    monkeypatch.setattr(sparse_tables, "CELLS_PER_ENTRY", 0)
+    monkeypatch.setattr(sparse_tables, "FREE_CELLS", 0)

@@ -6,6 +6,10 @@ from gpuboost.backends.cpu.encode import column_keys, encode
 from gpuboost.backends.cpu.histogram import _histogram, histogram
 from gpuboost.backends.cpu.leaves import leaf_means, weigh_leaves
 from gpuboost.backends.cpu.partition import assign_leaves, partition
+from gpuboost.backends.cpu.sparse_bins import _split_sparse_bins, split_sparse_bins
+from gpuboost.backends.cpu.sparse_rows import _split_sparse_rows, split_sparse_rows
+from gpuboost.backends.cpu.sparse_spread import spread_splits
+from gpuboost.backends.cpu.sparse_walk import walk_sparse
 from gpuboost.backends.cpu.split import split_histograms
 from gpuboost.backends.cpu.split_rows import _split_rows, split_rows
 from gpuboost.backends.cpu.team import Team
@@ -26,8 +30,12 @@ __all__ = [
     "rows_at_points",
     "split_histograms",
     "split_rows",
+    "split_sparse_bins",
+    "split_sparse_rows",
+    "spread_splits",
     "sum_by_leaf",
     "traverse",
+    "walk_sparse",
     "weigh_leaves",
 ]
 
@@ -35,6 +43,7 @@ __all__ = [
 def are_due(route: str | None, is_slow_without: bool) -> bool:
     """Whether this route's kernels, or any route's, are compiled or have been missed twice."""
     slowest = {"histogram": _histogram, "sorted": _split_rows}
+    slowest |= {"sparse bins": _split_sparse_bins, "sparse rows": _split_sparse_rows}
     if route is None:
         return any(map(is_cached, slowest.values()))
     return is_cached(slowest[route]) or (is_slow_without and was_missed_before(slowest[route]))

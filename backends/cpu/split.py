@@ -141,7 +141,7 @@ def _choose_split(
     node, n_features = node_at(nodes, first_node + index), gains.shape[1]
     for field in range(layout.GAIN, layout.N_FIELDS):
         node[field] = NO_GAIN if field == layout.GAIN else 0
-    if not _is_impure(node, rows[0], rows[1], packed, rows[2]):
+    if not is_impure(node, rows[0], rows[1], packed, rows[2]):
         return
     feature = _choose_feature(
         pointer(gains, index * n_features), n_features, n_drawn, node[layout.KEY]
@@ -177,7 +177,7 @@ def _choose_split(
 
 
 @routine
-def _is_impure(node: Pointer, rows: Array, planes: Array, packed: bool, targets: Array) -> bool:
+def is_impure(node: Pointer, rows: Array, planes: Array, packed: bool, targets: Array) -> bool:
     """Whether two of the node's rows in the bag differ in target. It mostly shows at once."""
     tree, seen, first = node[TREE], False, 0.0
     for position in range(node[layout.BEGIN], node[layout.END]):

@@ -4,13 +4,22 @@ from typing import Any
 
 from gpuboost.backends.cuda import driver
 from gpuboost.backends.layout import Array
+from gpuboost.backends.sparse import SparseTable
 
 # DLPack's device types for CUDA memory and CUDA managed memory.
 CUDA_DEVICE_TYPES = (2, 13)
 
 
+def is_sparse_on_gpu(data: Any) -> bool:
+    return type(data).__module__.startswith("cupyx.scipy.sparse")
+
+
 def gpu_of(data: Any) -> int | None:
     """The number of the GPU that holds ``data``, or None. It does not import CuPy."""
+    if isinstance(data, SparseTable):
+        return data.gpu
+    if is_sparse_on_gpu(data):
+        return gpu_of(data.data)
     if not type(data).__module__.startswith("pyarrow") and hasattr(data, "__dlpack_device__"):
         kind, number = data.__dlpack_device__()
         if kind in CUDA_DEVICE_TYPES:
@@ -31,7 +40,9 @@ def as_gpu_array(data: Any, name: str) -> Array:
 
 
 def on_host(data: Any) -> Any:
-    """A NumPy copy of an array on a GPU, and anything else as it is."""
+    """A NumPy or SciPy copy of an array on a GPU, and anything else as it is."""
+    if isinstance(data, SparseTable) or is_sparse_on_gpu(data):
+        return data.get()
     # Any other order would be made on the GPU first.
     return data if gpu_of(data) is None else as_gpu_array(data, "input").get(order="A")
 

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.cuda.arrays import gpu_of, on_host, to_gpu
 from gpuboost.backends.layout import Array
+from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.columns import HEAD, Column, Kind, TableError, with_codes
 from gpuboost.data.schema import Levels, Schema, as_given
 from gpuboost.data.sources import Source
+from gpuboost.data.sparse_tables import blank_columns, with_columns
 
 # float32 holds every integer up to this.
 _WHOLE_IN_FLOAT32 = 2**24
@@ -108,6 +110,8 @@ def _level_numbers(column: Column, levels: Levels, refuses_unknown: bool) -> NDA
 
 
 def _may_be_blank(block: Array) -> NDArray[np.bool_]:
+    if isinstance(block, SparseTable):
+        return blank_columns(block)
     return np.asarray(np.isnan(on_host(block[:HEAD, :])).all(axis=0))
 
 
@@ -147,6 +151,8 @@ def _stack(shape: tuple[int, ...], columns: Iterable[NDArray[Any]]) -> NDArray[A
 
 def _patch(block: Array, columns: dict[int, NDArray[Any]]) -> Array:
     """The block as floats on its device, with these columns replaced. It is copied if need be."""
+    if isinstance(block, SparseTable):
+        return with_columns(block, columns)
     gpu = gpu_of(block)
     with nullcontext() if gpu is None else block.device:
         is_double = block.dtype.kind == "f" and block.dtype.itemsize > 4

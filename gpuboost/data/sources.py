@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from gpuboost.backends.cuda import driver
 from gpuboost.backends.cuda.arrays import as_gpu_array, gpu_of, on_host
 from gpuboost.backends.layout import Array
+from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.cells import read_array
 from gpuboost.data.columns import Column, TableError
 from gpuboost.data.series import read_arrow, read_pandas, read_polars
+from gpuboost.data.sparse_tables import is_sparse, sparse_block
 
 Names = tuple[str | int, ...]
 _PLAIN_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64}
@@ -40,6 +42,8 @@ class Source(NamedTuple):
 
 def open_table(X: Any) -> Source:
     """No column is converted until it is read."""
+    if is_sparse(X) and isinstance(X := sparse_block(X), SparseTable):
+        return Source(X.shape, lambda at: read_array(X[:, [at]].toarray()[:, 0]), None, X, X.gpu)
     if gpu_of(X) is not None:
         array = as_gpu_array(X, "X")
         if array.ndim != 2 or array.size == 0:

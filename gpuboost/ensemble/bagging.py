@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.layout import Array, Ranks, Routes
+from gpuboost.backends.layout import Array, Entries, Ranks, Routes
 from gpuboost.model.branches import LEAF, routes_on
 from gpuboost.model.grove import Grove
 from gpuboost.ops.traverse import find_leaves, traverse
@@ -25,7 +25,7 @@ Weigher = Callable[[Backend], Callable[[int], Array]]
 
 def grow_members(
     backend: Backend,
-    ranks: Ranks,
+    ranks: Ranks | Entries,
     outputs: Outputs,
     settings: CartSettings,
     seeds: NDArray[np.int64],

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
-from gpuboost.backends.layout import ROW_NUMBER, Array, Ranks
+from gpuboost.backends.layout import ROW_NUMBER, Array, Entries, Ranks
 from gpuboost.data.table import Table
 from gpuboost.ensemble.derivatives import (
     GRADIENT,
@@ -80,7 +80,7 @@ class Booster:
     def __init__(
         self,
         backend: Backend,
-        table: Table | Ranks,
+        table: Table | Ranks | Entries,
         y: Array,
         weights: Array | None,
         raw: Array,
@@ -106,14 +106,13 @@ class Booster:
         self.derivatives = Derivatives(backend, loss, y, newton, weights is not None)
         # The next round's pass over the gradients can sum this round's loss.
         self._looks_ahead = settings.subsample == 1 and loss.value_of_gradient is not None
-        self._looks_ahead &= isinstance(table, Table)
-        self.trees: RoundTrees = (
-            BinnedTrees(
-                self.derivatives, settings.trees, table, settings.centred, self._looks_ahead
-            )
-            if isinstance(table, Table)
-            else ExactTrees(self.derivatives, settings.trees, table)
-        )
+        self.trees: RoundTrees
+        if isinstance(table, Table) or (isinstance(table, Entries) and table.binned):
+            given = table, settings.centred, self._looks_ahead
+            self.trees = BinnedTrees(self.derivatives, settings.trees, *given)
+        else:
+            self._looks_ahead = False
+            self.trees = ExactTrees(self.derivatives, settings.trees, table)
         if stopping is not None:
             if isinstance(loss, Huber):
                 loss.constants = (history.delta,)

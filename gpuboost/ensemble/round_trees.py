@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends import layout
-from gpuboost.backends.layout import Array, Ranks, Rule, Statistics, Targets
+from gpuboost.backends.layout import Array, Entries, Ranks, Rule, Statistics, Targets
 from gpuboost.data.table import Table
 from gpuboost.ensemble.derivatives import GRADIENT, SPLIT_HESSIAN, Derivatives, Quantiser
 from gpuboost.formulas.criteria import MAX_L2_STEPS, SQUARES
@@ -22,7 +22,8 @@ from gpuboost.tree.grower import Grower
 from gpuboost.tree.grown import Grown
 from gpuboost.tree.orders import TreeShape
 from gpuboost.tree.pruning import weakest_links
-from gpuboost.tree.searches import HistogramSearch, RowSearch, Search
+from gpuboost.tree.searches import HistogramSearch, Search
+from gpuboost.tree.sparse_search import SparseBinSearch, row_search
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ class BinnedTrees(RoundTrees):
         self,
         derivatives: Derivatives,
         settings: TreeSettings,
-        table: Table,
+        table: Table | Entries,
         centred: bool,
         scores: bool,
     ) -> None:
@@ -151,7 +152,11 @@ class BinnedTrees(RoundTrees):
         # rounding would blur a limit on weight or impurity.
         may_narrow = centred and not (settings.needs_total or settings.min_impurity_split)
         self.quantiser = Quantiser(derivatives, counted, may_narrow, scores)
-        search = HistogramSearch(derivatives.backend, table, settings.shape, 2 + counted)
+        search: Search = (
+            SparseBinSearch(derivatives.backend, table, settings.shape.n_drawn)
+            if isinstance(table, Entries)
+            else HistogramSearch(derivatives.backend, table, settings.shape, 2 + counted)
+        )
         super().__init__(derivatives, settings, search)
 
     def mean_loss(self, total_weight: float) -> float | None:
@@ -176,15 +181,17 @@ class BinnedTrees(RoundTrees):
 
 
 class ExactTrees(RoundTrees):
-    def __init__(self, derivatives: Derivatives, settings: TreeSettings, ranks: Ranks) -> None:
+    def __init__(
+        self, derivatives: Derivatives, settings: TreeSettings, ranks: Ranks | Entries
+    ) -> None:
         backend, xp = derivatives.backend, derivatives.backend.xp
         min_leaf = settings.min_samples_leaf
         min_split = max(settings.min_samples_split, 2 * min_leaf)
         rule = Rule(None, settings.shape.n_drawn, False, min_leaf, min_split)
-        search = RowSearch(backend, ranks, rule, SQUARES)
+        search = row_search(backend, ranks, rule, SQUARES)
         super().__init__(derivatives, settings, search)
-        (n_features, n_rows), n_trees = ranks.by_feature.shape, self.grower.batch_size
-        features = backend.from_host(np.tile(np.arange(n_features), (n_trees, 1)))
+        n_rows, n_trees = self.grower.n_rows, self.grower.batch_size
+        features = backend.from_host(np.tile(np.arange(search.n_features), (n_trees, 1)))
         search.rule = rule._replace(features=features)
         self._weights = backend.empty((n_trees, n_rows), xp.float64)
         self._values = backend.empty((n_trees, 1, n_rows), xp.float64)

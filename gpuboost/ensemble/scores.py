@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import Array, key_limits
+from gpuboost.backends.sparse import SparseTable
 from gpuboost.ensemble.losses import Loss
 from gpuboost.formulas.fixed_point import scale_for, wide_bits
 from gpuboost.formulas.hashing import KEY_RANGE, Purpose, derive
@@ -24,8 +25,9 @@ class Rows(NamedTuple):
     y: Array
     weights: Array | None
 
-    def where(self, chosen: Array) -> "Rows":
-        return Rows._make(None if each is None else each[chosen] for each in self)
+    def where(self, backend: Backend, chosen: Array) -> "Rows":
+        X = self.X[backend.to_host(chosen) if isinstance(self.X, SparseTable) else chosen]
+        return Rows(X, self.y[chosen], None if self.weights is None else self.weights[chosen])
 
 
 class Scorer:

@@ -15,8 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.host import HostBackend
-from gpuboost.backends.layout import Array, Ranks
+from gpuboost.backends.layout import Array, Entries, Ranks
+from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.ranks import rank_table
+from gpuboost.data.sparse_bins import encode_entries
 from gpuboost.data.table import Table, encode_table
 from gpuboost.ensemble.boosting import Booster, History, Settings
 from gpuboost.ensemble.losses import Loss
@@ -156,13 +158,13 @@ class GradientBoosting(Features, Estimator):
         weights, exponent = inputs.check_weights(backend, sample_weight, X.shape[0])
         rows, held, stopping = Rows(backend.receive(X), y, weights), None, None
         if weights is not None and not backend.xp.all(used := weights > 0):
-            rows, shown = rows.where(used), _where(backend, shown, used)
+            rows, shown = rows.where(backend, used), _where(backend, shown, used)
             self._check_weighted(backend, rows.y)
         keeps_seed = resumed and not isinstance(self.random_state, int | np.integer)
         seed = self._stints[-1].seed if keeps_seed else parameters.resolve_seed(self.random_state)
         if self.n_iter_no_change is not None:
             is_held = backend.from_host(self._set_aside(backend, rows, seed))
-            rows, held = rows.where(~is_held), rows.where(is_held)
+            rows, held = rows.where(backend, ~is_held), rows.where(backend, is_held)
             shown, held_shown = _where(backend, shown, ~is_held), _where(backend, shown, is_held)
         if not resumed:
             self._start(backend, loss, rows, shown, None if sample_weight is None else exponent)
@@ -217,12 +219,15 @@ class GradientBoosting(Features, Estimator):
             return None
         return handover.to_host(handover.table_for(init, given, X, self._schema))
 
-    def _encode(self, backend: Backend, loss: Loss, rows: Rows) -> Table | Ranks:
+    def _encode(self, backend: Backend, loss: Loss, rows: Rows) -> Table | Ranks | Entries:
         X, weights, is_categorical = rows.X, rows.weights, self._schema.is_categorical
-        if self.max_bins is None:
+        max_bins = self.max_bins and int(self.max_bins)
+        outliers = max_bins and loss.outliers(backend, rows.y, rows.weights)
+        if isinstance(X, SparseTable):
+            return encode_entries(backend, X, weights, max_bins, is_categorical, outliers)
+        if max_bins is None:
             return rank_table(backend, X, weights, None, is_categorical)
-        outliers = loss.outliers(backend, rows.y, rows.weights)
-        return encode_table(backend, X, weights, int(self.max_bins), outliers, is_categorical)
+        return encode_table(backend, X, weights, max_bins, outliers, is_categorical)
 
     def _settings(self, size: tuple[int, int], weight_exponent: int, seed: int) -> Settings:
         n_rows, n_features = size

@@ -10,8 +10,10 @@ from sklearn.utils import metadata_routing
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import gpu_of
-from gpuboost.backends.layout import Array, Ranks, Routes
+from gpuboost.backends.layout import Array, Entries, Ranks, Routes
+from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.ranks import rank_table
+from gpuboost.data.sparse_bins import encode_entries
 from gpuboost.estimators import inputs, parameters
 from gpuboost.estimators.base import Estimator
 from gpuboost.estimators.features import TABLE_PARAMETERS, Features
@@ -63,7 +65,7 @@ class Prepared(NamedTuple):
     """A fit's inputs on its device."""
 
     X: Array
-    ranks: Ranks
+    ranks: Ranks | Entries
     outputs: Outputs
     classes: Classes | None
     weights: Array | None  # with the class weights, over 2**weight_exponent
@@ -114,7 +116,8 @@ class CartEstimator(MultiOutputMixin, Features, Estimator):  # type: ignore[misc
             exponent += more
         X = backend.receive(X)
         max_bins = self.max_bins and int(self.max_bins)
-        ranks = rank_table(backend, X, weights, max_bins, self._schema.is_categorical)
+        encode = encode_entries if isinstance(X, SparseTable) else rank_table
+        ranks = encode(backend, X, weights, max_bins, self._schema.is_categorical)
         return Prepared(X, ranks, outputs, classes, weights, exponent)
 
     def _note_outputs(self, n_outputs: int, classes: Classes | None) -> None:

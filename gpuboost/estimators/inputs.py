@@ -16,6 +16,7 @@ from gpuboost.data.columns import TableError
 from gpuboost.data.recoding import learn_table, read_table
 from gpuboost.data.schema import Schema
 from gpuboost.data.sources import host_series, open_table, series_of
+from gpuboost.data.sparse_tables import is_sparse, refuse_categories
 from gpuboost.estimators import features, parameters
 from gpuboost.estimators.handover import ReadTable
 from gpuboost.estimators.labels import refuse_continuous, sort_labels
@@ -26,9 +27,10 @@ _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
-    """``X`` as a float32 or float64 matrix, still on its own device. A fit sets ``_schema``.
+    """``X`` as a float32 or float64 matrix, still on its own device, or a SparseTable.
 
-    A column of categories holds each row's level number, or NaN if that is missing or unknown.
+    A fit sets ``_schema``. A column of categories holds each row's level number, or NaN if that is
+    missing or unknown.
     """
     if not fitting and _needs_no_reading(X, estimator._schema):
         return X  # opening it would show in a small prediction
@@ -37,7 +39,7 @@ def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
             features.note_columns(estimator, X.shape[1], None)
             estimator._schema = X.schema
         return X.matrix
-    source = open_table(X.toarray() if sparse.issparse(X) else X)
+    source = open_table(X)
     (n_rows, n_columns), (marks, unknown) = source.shape, estimator._reading()
     if n_rows > MAX_ROWS:
         raise ValueError(f"X has {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
@@ -45,6 +47,8 @@ def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
         raise ValueError(f"X has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}.")
     if fitting:
         is_marked = features.marked_columns(marks, n_columns, source.names)
+        if is_sparse(X):  # even if it has been made dense, so that its size does not decide
+            refuse_categories(is_marked)
         matrix, estimator._schema = learn_table(source, is_marked)
         features.note_columns(estimator, n_columns, source.labels)
         return matrix

@@ -21,6 +21,7 @@ from gpuboost.backends.cuda.arrays import gpu_of, on_host
 from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array
 from gpuboost.data.sources import Names, native_frame, open_table
+from gpuboost.data.sparse_tables import is_sparse, sparse_table
 from gpuboost.ensemble.sampling import member_seeds
 from gpuboost.estimators import handover, inputs, members, parameters, trees
 from gpuboost.estimators.base import Estimator
@@ -187,7 +188,7 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Features, Estimator)
             check_columns(self, self._frame_names, source.shape[1], source.names)
             return frame
         if gpu_of(X) is not None:
-            array = open_table(X).block
+            array = sparse_table(X) if is_sparse(X) else open_table(X).block
             return validate_data(self, array, reset=fitting, skip_check_array=True)
         X = X if frame is None else frame
         if np.ma.is_masked(X):

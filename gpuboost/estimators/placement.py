@@ -10,6 +10,7 @@ from gpuboost.backends.cuda.arrays import gpu_of, to_gpu
 from gpuboost.backends.cuda.driver import GpuUnavailableError
 from gpuboost.backends.layout import MAX_CODES, Array
 from gpuboost.backends.selection import Job, choose_device, open_backend
+from gpuboost.backends.sparse import SparseTable
 from gpuboost.estimators.parameters import resolve_threads
 from gpuboost.tree.orders import TreeShape
 
@@ -25,6 +26,8 @@ def fitting_job(n_rows: int, n_features: int, n_trees: int, depth: int) -> Job:
 
 
 def fitting_backend(estimator: Any, X: Array, n_rounds: int, n_outputs: int, depth: int) -> Backend:
+    if isinstance(X, SparseTable):
+        return _sparse_backend(estimator, X, int(n_rounds) * n_outputs * int(depth), "sparse bins")
     job = fitting_job(X.shape[0], X.shape[1], int(n_rounds) * n_outputs, int(depth))
     # The table and its codes; room to sort columns; scores and statistics; histograms.
     n_bytes = X.nbytes + 3 * X.size + X.shape[0] * (200 + 50 * n_outputs)
@@ -37,6 +40,8 @@ def sorting_backend(estimator: Any, X: Array, n_trees: int, shape: TreeShape) ->
     """For trees that grow by the sorted route."""
     n_rows = X.shape[0]
     depth = min(shape.max_depth or n_rows, int(shape.max_leaves or n_rows).bit_length() + 2)
+    if isinstance(X, SparseTable):
+        return _sparse_backend(estimator, X, n_trees * depth, "sparse rows")
     entries = n_trees * n_rows * shape.n_drawn * depth + 2 * X.size
     job = Job(
         core_seconds=entries * 6e-9,
@@ -45,6 +50,15 @@ def sorting_backend(estimator: Any, X: Array, n_trees: int, shape: TreeShape) ->
         route="sorted",
     )
     choice = choose_device(estimator.device, job, gpu_of(X))
+    return open_backend(choice, job, partial(resolve_threads, estimator.n_jobs))
+
+
+def _sparse_backend(estimator: Any, X: SparseTable, n_levels: int, route: str) -> Backend:
+    """A GPU has only array code for this, so "auto" takes it only if the table lies there."""
+    entries = n_levels * (X.nnz + sum(X.shape))
+    job = Job(entries * 2e-9, entries * 400e-9 + n_levels * 3e-3, 100 * X.nnz + 2**28, route)
+    is_free = estimator.device == "auto" and X.gpu is None
+    choice = choose_device("cpu" if is_free else estimator.device, job, X.gpu)
     return open_backend(choice, job, partial(resolve_threads, estimator.n_jobs))
 
 

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import SET_BITS, is_set
+from gpuboost.backends.sparse import SparseTable
 from gpuboost.formulas.levels import level_of
 from gpuboost.formulas.splitting import value_side
 from gpuboost.model.nodes import Nodes
@@ -63,7 +64,7 @@ class TreeView:
 
     def apply(self, X: Any) -> NDArray[np.intp]:
         """Each row's leaf."""
-        X = X.toarray() if sparse.issparse(X) else np.asarray(X)
+        X = SparseTable.of(X) if sparse.issparse(X) else np.asarray(X)
         if X.shape[1:] != (self.n_features,):
             raise ValueError(f"X must have {self.n_features} columns; got shape {X.shape}.")
         leaves: NDArray[np.int32] = find_leaves(HOST, X, self.nodes.tree.routes())[0]

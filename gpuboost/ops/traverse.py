@@ -8,11 +8,13 @@ from gpuboost.formulas.levels import level_of
 from gpuboost.formulas.splitting import value_side
 from gpuboost.ops.dispatch import operation
 from gpuboost.ops.sets import with_set_sides
+from gpuboost.ops.sparse_walk import sparse_too
 
 # Bounds the temporary arrays, which hold one entry for each tree and row.
 PATHS_AT_ONCE = 2**18
 
 
+@sparse_too(finds_leaves=False)
 @operation
 def traverse(backend: Backend, X: Array, routes: Routes) -> Array:
     """The raw scores float64[K, N]: the baseline plus each tree's leaf values, in tree order."""
@@ -29,6 +31,7 @@ def traverse(backend: Backend, X: Array, routes: Routes) -> Array:
     return raw
 
 
+@sparse_too(finds_leaves=True)
 @operation
 def find_leaves(backend: Backend, X: Array, routes: Routes) -> Array:
     """int32[T, N]: the number, within its tree, of the leaf that each row reaches."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpuboost.backends import layout
 from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
-from gpuboost.backends.layout import Array, Ranks, Rule, Targets
+from gpuboost.backends.layout import Array, Entries, Ranks, Rule, Targets
 from gpuboost.formulas import criteria
 from gpuboost.formulas.hashing import Purpose, derive
 from gpuboost.formulas.impurities import LN2, degree_of
@@ -22,7 +22,7 @@ from gpuboost.tree.grower import Grower
 from gpuboost.tree.leaves import LeafRows, Outputs
 from gpuboost.tree.orders import TreeShape
 from gpuboost.tree.pruning import weakest_links
-from gpuboost.tree.searches import RowSearch
+from gpuboost.tree.sparse_search import row_search
 
 CLASS_CRITERIA = {
     "gini": criteria.SQUARES,
@@ -59,7 +59,12 @@ class CartGrower:
     """Reuses its working memory from call to call, for up to ``batch_size`` trees."""
 
     def __init__(
-        self, backend: Backend, ranks: Ranks, outputs: Outputs, settings: CartSettings, n_trees: int
+        self,
+        backend: Backend,
+        ranks: Ranks | Entries,
+        outputs: Outputs,
+        settings: CartSettings,
+        n_trees: int,
     ) -> None:
         name, n_classes = settings.criterion, outputs.n_classes
         self.backend, self.outputs, self.settings = backend, outputs, settings
@@ -81,7 +86,7 @@ class CartGrower:
             max(settings.min_samples_split, 2 * settings.min_samples_leaf),
         )
         rule = Rule(None, settings.shape.n_drawn, settings.random, *sizes)
-        self._search = RowSearch(backend, ranks, rule, (CLASS_CRITERIA | VALUE_CRITERIA)[name])
+        self._search = row_search(backend, ranks, rule, (CLASS_CRITERIA | VALUE_CRITERIA)[name])
         self._grower = Grower(backend, self._search, settings.shape, n_trees)
         self.batch_size = self._grower.batch_size
 
@@ -103,7 +108,7 @@ class CartGrower:
         """
         backend, xp, n_trees = self.backend, self.backend.xp, len(seeds)
         bags = [xp.nonzero(weights[tree, :] > 0.0)[0] for tree in range(n_trees)]
-        every_feature = np.tile(np.arange(self._search.by_feature.shape[0]), (n_trees, 1))
+        every_feature = np.tile(np.arange(self._search.n_features), (n_trees, 1))
         columns = backend.from_host(every_feature if features is None else features)
         self._search.rule = self._search.rule._replace(features=columns)
         grown, labels = self._grower.grow(

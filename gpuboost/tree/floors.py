@@ -33,7 +33,7 @@ class FlooredSearch:
     def __init__(self, backend: Backend, search: Search) -> None:
         self.backend, self.search = backend, search
         self.by_feature, self.bytes_per_tree = search.by_feature, search.bytes_per_tree
-        self.levels = search.levels
+        self.levels, self.keeps_one_line = search.levels, search.keeps_one_line
 
     def new_histograms(self, batch_size: int) -> Array:
         return self.search.new_histograms(batch_size)

@@ -32,7 +32,9 @@ class Grower:
         is_shallow = shape.max_leaves is None and (shape.max_depth or np.inf) <= MAX_FIXED_DEPTH
         self.is_fixed = is_shallow and search.never_syncs
         n_bytes = backend.batch_bytes * (1 if shape.max_leaves is None else BEST_FIRST_BATCHES)
-        fitting = n_bytes // (search.bytes_per_tree + 10 * self.n_rows)
+        fitting = (
+            1 if search.keeps_one_line else n_bytes // (search.bytes_per_tree + 10 * self.n_rows)
+        )
         n_batches = -(-n_trees // max(1, min(fitting, MAX_POSITIONS // self.n_rows)))
         self.batch_size: int = -(-n_trees // n_batches)
         capacity = self.batch_size * (2 ** (shape.max_depth or 0) if self.is_fixed else 64)
@@ -80,6 +82,8 @@ class Grower:
         else:
             self._run(data, order, n_trees)
         grown = order.finish(self.growth.nodes)
+        if self.search.keeps_one_line:
+            grown.nodes[:, layout.FEATURE] = grown.nodes[:, layout.SLOT]
         if self.search.levels is not None:
             sets = backend.to_host(self.growth.sets[: self._n_words]).copy()
             grown = grown._replace(sets=sets, levels=self.search.levels)

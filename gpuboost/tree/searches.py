@@ -33,6 +33,8 @@ class Search(Protocol):
     by_feature: Array
     bytes_per_tree: int
     never_syncs: bool
+    # Whether ``by_feature`` is a sparse table's line, for one tree, and SLOT holds the feature.
+    keeps_one_line: bool
     levels: CodeLevels | None
 
     def new_histograms(self, batch_size: int) -> Array: ...
@@ -45,7 +47,7 @@ class Search(Protocol):
 
 
 class HistogramSearch:
-    never_syncs = True
+    never_syncs, keeps_one_line = True, False
 
     def __init__(self, backend: Backend, table: Table, shape: TreeShape, n_statistics: int) -> None:
         self.backend, self.table, self.by_feature = backend, table, table.codes.by_feature
@@ -86,13 +88,14 @@ class HistogramSearch:
 class RowSearch:
     """A ``criterion`` of None is absolute error. ``rule`` may be replaced between batches."""
 
-    never_syncs = False
+    never_syncs = keeps_one_line = False
 
     def __init__(
         self, backend: Backend, ranks: Ranks, rule: Rule, criterion: Criterion | None
     ) -> None:
         self.backend, self.ranks, self.rule, self.criterion = backend, ranks, rule, criterion
         self.by_feature, self.levels = ranks.by_feature, ranks.levels
+        self.n_features = ranks.by_feature.shape[0]
         self.bytes_per_tree = 100 * ranks.by_feature.shape[1]  # mostly a full tree's node table
 
     def new_histograms(self, batch_size: int) -> Array:
