@@ -44,7 +44,7 @@ class _XGBoost:
         self.settings = settings
         self.upload = upload
 
-    def fit(self, X: Array, y: Array) -> None:
+    def fit(self, X: Array, y: Array, **options: Any) -> None:
         settings = self.settings
         rows = self.xgboost.QuantileDMatrix(
             self._place(X),
@@ -53,7 +53,7 @@ class _XGBoost:
             nthread=settings.n_threads,
             enable_categorical=True,
         )
-        self.booster = self.xgboost.train(self._parameters(), rows, settings.n_trees)
+        self.booster = self.xgboost.train(self._parameters(), rows, settings.n_trees, **options)
         # Where it finds no usable GPU, XGBoost only warns and trains on the CPU.
         used = json.loads(self.booster.save_config())["learner"]["generic_param"]["device"]
         if not used.startswith(settings.device):
