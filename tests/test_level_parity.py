@@ -53,6 +53,7 @@ def weights_for(y):
 def test_operations_of_boosting(backend, name):
     n_rows, n_levels, n_classes, narrow, parameters = BOOSTED[name]
     X, y = make_level_table(n_rows, n_levels, n_classes)
+    y = y if n_classes else y**5  # which makes some light levels striking
     parameters = parameters | {"categorical_features": range(1, X.shape[1]), "n_estimators": 1}
     watch_fit(lambda call: compare_on(backend, call), X, y, narrow=narrow, **parameters)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpuboost.backends.cpu.compiling import literal_intrinsic, routine
@@ -32,7 +33,8 @@ MEANS = PLACES + MAX_LEVEL_CODES // 2
 # A node's totals are its three statistics and then its spread.
 SQUARES, N_IN_BAG, N_TOTALS = 3, 4, 5
 
-level_mean, least_heavy = inline(levels.level_mean), inline(levels.least_heavy)
+level_mean = inline(levels.level_mean)
+least_heavy, least_striking = inline(levels.least_heavy), inline(levels.least_striking)
 grid_scale, grid_place = inline(levels.grid_scale), inline(levels.grid_place)
 gain_beyond_chance = inline(levels.gain_beyond_chance)
 
@@ -66,10 +68,14 @@ def best_subset_gain(
     gradient, hessian = totals[0], totals[1]
     size = n_present = 0
     if n_codes - 1 > FEW_LEVELS:
-        least = least_heavy(hessian, totals[N_IN_BAG], n_codes, n_rows)
+        count = totals[N_IN_BAG]
+        least = (
+            least_striking(totals[SQUARES], count, unit),
+            least_heavy(hessian, count, n_codes, n_rows),
+        )
         size, n_present = _list_items(bins, n_codes, n_statistics, least, spare)
     if n_present <= FEW_LEVELS and size <= n_present:
-        size, _ = _list_items(bins, n_codes, n_statistics, np.int64(1), spare)
+        size, _ = _list_items(bins, n_codes, n_statistics, (np.int64(1), np.int64(1)), spare)
     _fill_pool(bins, n_statistics, size, totals, spare)
     n_places = _place_items(bins, n_statistics, size, spare)
     gain = best_gain(pointer(spare, PLACED), n_places, n_statistics, limits, packed, spare)
@@ -103,26 +109,30 @@ def _shorts(spare: Pointer, start: int) -> Pointer:
 
 @literal_intrinsic
 def _block_masks(typing: Any, bins: Any, n_statistics: Any, least: Any) -> Any:
-    """Which bins of a block are present, and which have a hessian of at least ``least``."""
+    """Which bins of a block are present, and which reach the ``least`` gradient or hessian."""
     size, width = BLOCK_MASK + 1, n_statistics.literal_value
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.VectorType(INT64, size * width)
+        kind, emitter = ir.VectorType(INT64, size * width), Emitter(builder, size)
         words = builder.load(builder.bitcast(values[0], kind.as_pointer()), align=8)
-        lanes = ir.VectorType(INT32, size)(list(range(1, size * width, width)))
-        hessians, emitter = builder.shuffle_vector(words, words, lanes), Emitter(builder, size)
-        masks = [
-            builder.zext(builder.bitcast(builder.icmp_signed(">=", hessians, bound), INT32), INT64)
-            for bound in (emitter.constant(1), emitter.spread(values[2]))
-        ]
+        gradients, hessians = (
+            builder.shuffle_vector(words, words, ir.VectorType(INT32, size)(list(lanes)))
+            for lanes in (range(at, size * width, width) for at in (0, 1))
+        )
+        striking, heavy = map(emitter.spread, cgutils.unpack_tuple(builder, values[2]))
+        is_heavy = builder.icmp_signed(">=", hessians, heavy)
+        for side, bound in ((">=", striking), ("<=", builder.neg(striking))):
+            is_heavy = builder.or_(is_heavy, builder.icmp_signed(side, gradients, bound))
+        flags = builder.icmp_signed(">", hessians, emitter.constant(0)), is_heavy
+        masks = [builder.zext(builder.bitcast(each, INT32), INT64) for each in flags]
         return context.make_tuple(builder, signature.return_type, masks)
 
-    return types.UniTuple(types.int64, 2)(bins, n_statistics, types.int64), generate
+    return types.UniTuple(types.int64, 2)(bins, n_statistics, least), generate
 
 
 @routine
 def _list_items(
-    bins: Pointer, n_codes: int, n_statistics: int, least: int, spare: Pointer
+    bins: Pointer, n_codes: int, n_statistics: int, least: tuple[int, int], spare: Pointer
 ) -> tuple[int, int]:
     """Fills LIGHTS and CODES. Returns the number of items, and of levels that are present."""
     codes, size, n_present = _shorts(spare, CODES), 1, 0
@@ -130,8 +140,9 @@ def _list_items(
         block, present, heavy = pointer(bins, first * n_statistics), 0, 0
         if first + BLOCK_MASK >= n_codes:
             for at in range(n_codes - first):
-                present |= (block[at * n_statistics + 1] != 0) << at
-                heavy |= (block[at * n_statistics + 1] >= least) << at
+                own = pointer(block, at * n_statistics)
+                present |= (own[1] != 0) << at
+                heavy |= ((abs(own[0]) >= least[0]) | (own[1] >= least[1])) << at
         elif n_statistics == 2:
             present, heavy = _block_masks(block, 2, least)
         else:

@@ -157,7 +157,7 @@ def split_histograms(
     found = gains, ranges, n_parts, n_drawn, bins.lowest, bins.highest
     launch_warps("choose_splits", n_nodes, *pairs, *found)
     if has_levels:
-        sets = n_rows, growth.sets, growth.set_words
+        sets = n_rows, square_unit(packed, n_rows), growth.sets, growth.set_words
         _fixed(backend, "store_subsets", True)((n_nodes,), widths[-1], *histograms, *nodes, *sets)
 
 

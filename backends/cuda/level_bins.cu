@@ -18,27 +18,34 @@ struct LevelBins {
   int n_codes, n_statistics;
   PlacingSpace& space;
   int n_levels = 0, n_heavy = 0;
-  long long gradient = 0, hessian = 0, limit = 1, pool[3] = {};  // a level below the limit is light
+  long long gradient = 0, hessian = 0, pool[3] = {};
+  long long limit = 1, striking = 1;  // a level with a hessian and a gradient below these is light
   double pool_mean = 0, least = 0, scale = 0;
 
   __device__ long long sum(int code, int statistic) const {
     return statistic < n_statistics ? bins[code * n_statistics + statistic] : 0;
   }
   __device__ bool is_level(int code) const { return code != MISSING_CODE && sum(code, 1) > 0; }
-  __device__ bool is_heavy(int code) const { return is_level(code) && sum(code, 1) >= limit; }
+  __device__ bool is_heavy(int code) const {
+    return is_level(code) &&
+           (sum(code, 1) >= limit || max(sum(code, 0), -sum(code, 0)) >= striking);
+  }
   __device__ double mean(int code) const { return level_mean(sum(code, 0), sum(code, 1)); }
   __device__ bool has_pool() const { return n_heavy < n_levels; }
   __device__ bool is_ranked() const { return n_heavy + has_pool() <= MAX_PLACES; }
   __device__ int n_places() const { return 1 + min(n_levels, (int)MAX_PLACES); }
 
   // Sets the fields from `n_levels` on, and overwrites the space.
-  __device__ void place(const long long* spread, long long n_rows) {
+  __device__ void place(const long long* spread, double unit, long long n_rows) {
 #pragma unroll 4
     for (int code = threadIdx.x; code < n_codes; code += blockDim.x) {
       gradient += sum(code, 0), hessian += sum(code, 1), n_levels += is_level(code);
     }
     gradient = block_sum(gradient), hessian = block_sum(hessian), n_levels = block_sum(n_levels);
-    if (n_levels > FEW_LEVELS) limit = least_heavy(hessian, spread[1], n_codes, n_rows);
+    if (n_levels > FEW_LEVELS) {
+      limit = least_heavy(hessian, spread[1], n_codes, n_rows);
+      striking = least_striking(spread[0], spread[1], unit);
+    }
     for (int i = threadIdx.x; i < n_places() * n_statistics; i += blockDim.x) {
       space.placed[i] = i < n_statistics ? sum(MISSING_CODE, i) : 0;
     }
@@ -129,7 +136,7 @@ extern "C" __global__ void __launch_bounds__(512)
     subtract_sibling(whole + start, built + start, levels.n_codes * n_statistics, threadIdx.x,
                      blockDim.x);
     __syncthreads();  // also, the last scan has done with the space
-    levels.place(spread, n_rows);
+    levels.place(spread, unit, n_rows);
     if (warp_in_block() > 0) return;
     const double* own_limits = limits + N_LIMITS * nodes[id * N_FIELDS + TREE];
     long long gain =
@@ -160,8 +167,8 @@ extern "C" __global__ void __launch_bounds__(512)
 extern "C" __global__ void __launch_bounds__(512)
     store_subsets(const long long* histograms, long long n_bins, long long n_statistics,
                   const long long* offsets, const unsigned char* categorical, long long* nodes,
-                  const double* limits, long long first_node, long long n_rows, long long* sets,
-                  long long set_words) {
+                  const double* limits, long long first_node, long long n_rows, double unit,
+                  long long* sets, long long set_words) {
   __shared__ PlacingSpace space;
   const long long id = first_node + blockIdx.x;
   long long* node = nodes + id * N_FIELDS;
@@ -174,7 +181,7 @@ extern "C" __global__ void __launch_bounds__(512)
     words[block] = block << 32;
 
   LevelBins levels = {whole + start * n_statistics, (int)n_codes, (int)n_statistics, space};
-  levels.place(whole + (n_bins - 1) * n_statistics, n_rows);
+  levels.place(whole + (n_bins - 1) * n_statistics, unit, n_rows);
   Candidate best = {};
   if (warp_in_block() == 0) {
     best = scan_feature<true>(space.placed, levels.n_places(), n_statistics,

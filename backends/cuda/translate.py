@@ -60,6 +60,7 @@ _LEVEL_FORMULAS: tuple[Formula, ...] = (
     levels.grid_place,
     levels.grid_scale,
     levels.least_heavy,
+    levels.least_striking,
     levels.square_steps,
 )
 # These are built with and without levels; the next, only without, and the last only with.

@@ -14,8 +14,8 @@ BLOCK_MASK = 2**BLOCK_BITS - 1
 # A histogram orders up to this many levels exactly. More share as many places on a grid.
 MAX_PLACES = 255
 # A histogram with more levels than this guards against chance. A level is then *light* if it
-# weighs less than a few rows, and the light ones are pooled.
-FEW_LEVELS, LIGHT_ROWS = 16, 4.5
+# weighs less than a few rows and its gradient is not striking. The light ones are pooled.
+FEW_LEVELS, LIGHT_ROWS, STRIKING_DEVIATIONS = 16, 4.5, 4.0
 # On pure noise, the best subset gains about 2 / pi variances for each level.
 VARIANCES_PER_LEVEL = 0.6
 
@@ -26,9 +26,17 @@ def level_mean(xp: Namespace, amount: Ints, weight: Ints) -> Floats:
 
 
 def least_heavy(xp: Namespace, hessian: Ints, count: Ints, n_codes: Ints, n_rows: Ints) -> Ints:
-    """The hessian below which a level is light. Where all levels are small, most are not."""
+    """The hessian below which a level may be light. Where all levels are small, most are not."""
     rows = minimum(xp, xp.to_float(n_rows) / xp.to_float(n_codes) * 0.5, LIGHT_ROWS)
     return xp.to_int(xp.floor(xp.to_float(hessian) / xp.to_float(count) * rows)) + 1
+
+
+def least_striking(xp: Namespace, squares: Ints, count: Ints, unit: Floats) -> Ints:
+    """The size of a gradient that so few rows would hardly reach by chance."""
+    mean_square = (xp.to_float(squares) / xp.to_float(count) + 1.0) / unit  # they were rounded down
+    square = minimum(xp, mean_square * (LIGHT_ROWS * STRIKING_DEVIATIONS**2), 2.0**122)
+    # Halving a float's bits gives its root, within 7%.
+    return xp.to_int(xp.floor(xp.from_bits((xp.bits_of(square) >> 1) + (1023 << 51))))
 
 
 def random_level_value(xp: Namespace, priority: Ints, code: Ints) -> Floats:

@@ -6,7 +6,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Bins
 from gpuboost.formulas import levels
 from gpuboost.ops.groups import Groups
-from gpuboost.ops.level_rows import Levels
+from gpuboost.ops.level_rows import PresentLevels
 from gpuboost.ops.sets import store_sets
 
 
@@ -19,7 +19,13 @@ class Placed(NamedTuple):
 
 
 def place_levels(
-    backend: Backend, bins: Bins, histograms: Array, feature_of: Array, spread: Array, n_rows: int
+    backend: Backend,
+    bins: Bins,
+    histograms: Array,
+    feature_of: Array,
+    spread: Array,
+    unit: float,
+    n_rows: int,
 ) -> Placed:
     """Levels take places by their mean gradient, and then by code. ``spread`` is the last bin.
 
@@ -41,10 +47,12 @@ def place_levels(
     sizes = hessian, spread[:, 1][node], n_codes, xp.asarray(n_rows)
     has_many = n_levels > levels.FEW_LEVELS
     is_light = has_many[pair] & (sums[:, 1] < backend.evaluate(levels.least_heavy, *sizes))
+    striking = backend.evaluate(levels.least_striking, spread[:, 0], spread[:, 1], unit)
+    is_light &= xp.abs(sums[:, 0]) < striking[node]
     n_heavy = xp.where(has_many, pairs.sum(xp.astype(~is_light, xp.int64)), -1)
     place = cell
     if cell.shape[0]:
-        items = Levels.among(pairs, xp.where(is_light, 0, code[cell % n_bins]))
+        items = PresentLevels.among(pairs, xp.where(is_light, 0, code[cell % n_bins]))
         place = _place_items(backend, items, sums)[items.entries.owner]
 
     backend.scatter_add(lines, cell, -sums)
@@ -58,7 +66,7 @@ def place_levels(
     )
 
 
-def _place_items(backend: Backend, items: Levels, sums: Array) -> Array:
+def _place_items(backend: Backend, items: PresentLevels, sums: Array) -> Array:
     totals, pairs = (items.entries.sum(sums[:, at]) for at in (0, 1)), items.groups
     means = backend.evaluate(levels.level_mean, *totals)
     least, greatest = (each[pairs.owner] for each in pairs.range(means))

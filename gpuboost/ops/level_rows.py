@@ -14,7 +14,7 @@ from gpuboost.ops.node_rows import NodeRows
 CODE_RANGE = 2**32
 
 
-class Levels(NamedTuple):
+class PresentLevels(NamedTuple):
     """The distinct pairs of group and code among some entries, in order."""
 
     entries: Groups  # by the number of their level
@@ -22,7 +22,7 @@ class Levels(NamedTuple):
     code: Array
 
     @staticmethod
-    def among(groups: Groups, code: Array) -> "Levels":
+    def among(groups: Groups, code: Array) -> "PresentLevels":
         """There must be an entry."""
         backend, xp, keys = groups.backend, groups.backend.xp, groups.owner * CODE_RANGE + code
         order = xp.argsort(keys, stable=False)
@@ -30,7 +30,7 @@ class Levels(NamedTuple):
         changes = keys[1:] != keys[:-1]
         distinct, number = xp.concat([keys[:1], keys[1:][changes]]), xp.zeros_like(order)
         backend.put(number, order, running_sum(backend, xp.astype(changes, xp.int64)))
-        return Levels(
+        return PresentLevels(
             Groups(backend, number, distinct.shape[0]),
             Groups(backend, distinct // CODE_RANGE, groups.n_groups),
             distinct % CODE_RANGE,

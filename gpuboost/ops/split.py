@@ -91,8 +91,9 @@ def _best_splits(
     whole = xp.take(growth.histograms, nodes[:, layout.SLOT], axis=0)
     histograms, spread = whole[:, :n_bins, :], whole[:, -1, :]  # [W, B, S], and see Codes
     n_rows = statistics.targets.shape[1]
+    unit = square_unit(statistics.packed, n_rows)
     if growth.set_words:
-        given = histograms, feature_of, spread, n_rows
+        given = histograms, feature_of, spread, unit, n_rows
         histograms, places, n_heavy = place_levels(backend, bins, *given)
     missing = xp.take(histograms, starts, axis=1)  # [W, F, S]
     total = xp.sum(histograms[:, : int(bins.offsets[1]), :], axis=1, keepdims=True)
@@ -119,7 +120,7 @@ def _best_splits(
     merits = gains
     if whole.shape[1] > n_bins:
         sums = total[..., 0], total[..., 1], spread[:, :1], spread[:, 1:2]
-        by_bin, unit = xp.take(n_heavy, feature_of, axis=1), square_unit(statistics.packed, n_rows)
+        by_bin = xp.take(n_heavy, feature_of, axis=1)
         lowered = backend.evaluate(gain_beyond_chance, gains, by_bin, *sums, unit)
         merits = xp.where(by_bin < 0, gains, lowered)
     keys = nodes[:, layout.KEY][:, None]

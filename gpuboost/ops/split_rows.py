@@ -20,7 +20,7 @@ from gpuboost.formulas.levels import random_level_value
 from gpuboost.formulas.splitting import MISSING_CODE, NO_GAIN, left_is_heavier, midpoint
 from gpuboost.ops.dispatch import operation
 from gpuboost.ops.groups import Groups, running_sum
-from gpuboost.ops.level_rows import CODE_RANGE, Levels, orderings
+from gpuboost.ops.level_rows import CODE_RANGE, PresentLevels, orderings
 from gpuboost.ops.members import Members, members_of
 from gpuboost.ops.node_rows import NodeRows, quantise_rows
 from gpuboost.ops.sets import store_sets
@@ -192,7 +192,7 @@ class _Search(NamedTuple):
         improve(numeric, code[numeric], 0)
         if own.shape[0]:
             levels, rows = (
-                Levels.among(Groups(backend, pairs.owner[own], n_pairs), code[own]),
+                PresentLevels.among(Groups(backend, pairs.owner[own], n_pairs), code[own]),
                 source[own],
             )
             for channel, (amounts, orders) in enumerate(
@@ -207,7 +207,7 @@ class _Search(NamedTuple):
         backend, xp, rows = self.backend, self.backend.xp, self.rows
         code = xp.astype(self.ranks.by_feature[best.feature[rows.owner], rows.row], xp.int64)
         (own,) = xp.nonzero(has_set[rows.owner] & (code != MISSING_CODE))
-        levels = Levels.among(Groups(backend, rows.owner[own], has_set.shape[0]), code[own])
+        levels = PresentLevels.among(Groups(backend, rows.owner[own], has_set.shape[0]), code[own])
         node = levels.groups.owner
         if self.rule.random:
             values = backend.evaluate(random_level_value, best.priority[node], levels.code)

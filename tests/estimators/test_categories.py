@@ -174,6 +174,21 @@ def test_boosting_is_not_misled_by_a_column_of_meaningless_ids(rows_per_level):
     assert error(2, [1]) < 1.03 * error(1, None)
 
 
+@pytest.mark.parametrize("n_common", [15, 300])
+@pytest.mark.parametrize("n_rare_rows", [2, 4])
+def test_boosting_learns_rare_levels_whose_effect_is_striking(target, n_common, n_rare_rows):
+    numbers = np.append(np.arange(3000) % n_common, [998, 999] * n_rare_rows)
+    y = (
+        np.random.default_rng(0).normal(size=len(numbers))
+        + 90 * (numbers == 998)
+        - 90 * (numbers == 999)
+    )
+    model = gb.GradientBoostingRegressor(n_estimators=6, learning_rate=0.6, device=target.device)
+    np.testing.assert_allclose(
+        model.fit(shops(numbers), y).predict(shops([998, 999])), [90, -90], rtol=0.1
+    )
+
+
 @on("cpu-2")
 @pytest.mark.parametrize(
     "model",
