@@ -21,7 +21,8 @@ from gpuboost.estimators import features, parameters
 from gpuboost.estimators.handover import ReadTable
 from gpuboost.estimators.labels import refuse_continuous, sort_labels
 
-MAX_ROWS = 2**31 - 1
+# Short of what an int32 holds, since a CUDA loop steps up to a block of threads past the last row.
+MAX_ROWS = 2**31 - 2**16
 MAX_COLUMNS = 2**30  # a split packs its column and one more bit in an int32
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
