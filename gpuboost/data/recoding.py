@@ -12,13 +12,13 @@ from gpuboost.backends.cuda.arrays import gpu_of, on_host, to_gpu
 from gpuboost.backends.layout import Array
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.columns import HEAD, Column, Kind, TableError, with_codes
-from gpuboost.data.schema import Levels, Schema, as_given
+from gpuboost.data.schema import KnownLevels, Schema, as_given
 from gpuboost.data.sources import Source
 from gpuboost.data.sparse_tables import blank_columns, with_columns
 
 # float32 holds every integer up to this.
 _WHOLE_IN_FLOAT32 = 2**24
-_NO_LEVELS = Levels(())
+_NO_LEVELS = KnownLevels(())
 
 Convert = Callable[[int, Column], NDArray[Any]]  # a position and its column, to a number a row
 
@@ -26,13 +26,13 @@ Convert = Callable[[int, Column], NDArray[Any]]  # a position and its column, to
 def learn_table(source: Source, is_marked: NDArray[np.bool_]) -> tuple[Array, Schema]:
     """The matrix of a training table, and its schema. Marked columns are categories."""
     kinds, is_categorical = np.zeros(len(is_marked), np.uint8), is_marked.copy()
-    levels: dict[int, Levels] = {}
+    levels: dict[int, KnownLevels] = {}
 
     def convert(at: int, column: Column) -> NDArray[Any]:
         if column.is_blank():
             kinds[at] = Kind.BLANKS
             if is_marked[at]:
-                levels[at] = Levels(())
+                levels[at] = KnownLevels(())
             return np.full(source.shape[0], np.nan, np.float32)
         kinds[at] = column.kind
         if not (is_marked[at] or column.is_category):
@@ -73,18 +73,18 @@ def read_table(source: Source, schema: Schema, refuses_unknown: bool) -> Array:
     return _matrix(source, sorted(special), convert, schema.names or source.labels)
 
 
-def _find_levels(column: Column) -> Levels:
+def _find_levels(column: Column) -> KnownLevels:
     present = column.values[~column.missing_values()]
     if column.kind == Kind.TEXT:
         texts = dict.fromkeys(present.tolist())
-        return Levels(tuple(texts if column.is_ordered else sorted(texts)))
+        return KnownLevels(tuple(texts if column.is_ordered else sorted(texts)))
     distinct, firsts = np.unique(present, return_index=True)
     if column.is_ordered:
         distinct = present[np.sort(firsts)]
     # One dtype for the same values, whatever held them.
     is_whole = (np.abs(distinct.astype(np.float64)) < 2**63).all() and not (distinct % 1).any()
     other = np.float64 if distinct.dtype.kind == "f" else f"{distinct.dtype.kind}8"
-    return Levels(distinct.astype(np.int64 if is_whole else other))
+    return KnownLevels(distinct.astype(np.int64 if is_whole else other))
 
 
 def _without_order(column: Column) -> Column:
@@ -93,7 +93,7 @@ def _without_order(column: Column) -> Column:
     return column._replace(masked=column.missing_values() | is_unused, is_ordered=False)
 
 
-def _level_numbers(column: Column, levels: Levels, refuses_unknown: bool) -> NDArray[Any]:
+def _level_numbers(column: Column, levels: KnownLevels, refuses_unknown: bool) -> NDArray[Any]:
     """Looks up each entry of the column's dictionary, and never each row."""
     is_present = ~column.missing_values()
     dtype = np.float32 if len(levels.values) <= _WHOLE_IN_FLOAT32 else np.float64

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,7 +12,7 @@ from gpuboost.data.columns import Kind
 
 
 @dataclass(frozen=True, eq=False)
-class Levels:
+class KnownLevels:
     """A column's levels. The matrix holds each row's place among them."""
 
     values: tuple[str, ...] | NDArray[Any]
@@ -27,7 +27,7 @@ class Levels:
 
 
 # Kept outside, so that predicting changes nothing that is saved or pickled.
-_PLACES: WeakKeyDictionary[Levels, dict[Any, int]] = WeakKeyDictionary()
+_PLACES: WeakKeyDictionary[KnownLevels, dict[Any, int]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +38,7 @@ class Schema:
     kinds: NDArray[np.uint8]  # each column's Kind
     is_categorical: NDArray[np.bool_]
     recoded: tuple[int, ...] = ()  # the columns that have levels
-    levels: tuple[Levels, ...] = ()  # of each of those
-
-    @classmethod
-    def of_numbers(cls, n_columns: int) -> Self:
-        return cls(None, np.zeros(n_columns, np.uint8), np.zeros(n_columns, bool))
+    levels: tuple[KnownLevels, ...] = ()  # of each of those
 
     @property
     def n_columns(self) -> int:
@@ -53,7 +49,7 @@ class Schema:
         """Whether an array of floats needs no reading."""
         return not self.recoded and bool(self.kinds.max() <= Kind.BLANKS)
 
-    def levels_by_column(self) -> dict[int, Levels]:
+    def levels_by_column(self) -> dict[int, KnownLevels]:
         return dict(zip(self.recoded, self.levels, strict=True))
 
     def select(self, columns: Sequence[int] | NDArray[Any]) -> "Schema":

@@ -22,7 +22,7 @@ from gpuboost.estimators import inputs, meta, parameters, trees
 from gpuboost.estimators.base import documented
 from gpuboost.estimators.cart import Prepared
 from gpuboost.estimators.labels import Classifier, accuracy
-from gpuboost.estimators.learners import HostLearner, Reader, TreeLearner
+from gpuboost.estimators.learners import AnswerReader, HostLearner, TreeLearner
 from gpuboost.estimators.placement import labels_of
 from gpuboost.model.branches import routes_on
 from gpuboost.model.grove import Grove
@@ -220,7 +220,7 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
         if is_real and not hasattr(self.estimator_, "predict_proba"):
             name = type(self.estimator_).__name__
             raise ValueError(f'algorithm="real" needs predict_proba, which {name} lacks.')
-        self._reader = Reader(self.classes_, is_real)
+        self._reader = AnswerReader(self.classes_, is_real)
         self._algorithm = adaboost.Discrete(rate, self.n_classes_)
         if is_real:
             n_rows = count_weighted(backend, data.X.shape[0], data.weights)
@@ -316,7 +316,7 @@ class AdaBoostRegressor(RegressorMixin, _AdaBoost):  # type: ignore[misc]
     """
 
     _rules: ClassVar = _AdaBoost._rules | {"loss": parameters.one_of(*adaboost.R2_LOSSES)}
-    _reader = Reader(None, real=False)
+    _reader = AnswerReader(None, real=False)
 
     def __init__(
         self,

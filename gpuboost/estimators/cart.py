@@ -9,7 +9,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import metadata_routing
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.cuda.arrays import gpu_of
+from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.layout import Array, Entries, Ranks, Routes
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.ranks import rank_table
@@ -148,7 +148,7 @@ class CartEstimator(MultiOutputMixin, Features, Estimator):  # type: ignore[misc
             len(routes.roots),
             lambda backend, X: find_leaves(backend, X, routes_on(backend, routes)),
         )
-        return leaves if gpu_of(leaves) is None else leaves.get()
+        return on_host(leaves)
 
 
 class CartRegressor(RegressorMixin, CartEstimator):  # type: ignore[misc]

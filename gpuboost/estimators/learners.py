@@ -21,7 +21,7 @@ from gpuboost.model.tree_view import NO_CHILD
 from gpuboost.tree.cart import CartGrower
 
 
-class Reader(NamedTuple):
+class AnswerReader(NamedTuple):
     """A member answers with a value, with a class number, or if ``real`` with each class's weight.
 
     That weight is the probability times the leaf's share of all weight, so that smoothing tempers
@@ -60,7 +60,12 @@ class TreeLearner:
     """Grows every member on one encoded table. A resample is a count for each row, not a copy."""
 
     def __init__(
-        self, backend: Backend, template: Tree, data: Prepared, reader: Reader, resamples: bool
+        self,
+        backend: Backend,
+        template: Tree,
+        data: Prepared,
+        reader: AnswerReader,
+        resamples: bool,
     ) -> None:
         self.backend, self.template, self.data = backend, template, data
         self.reader, self.resamples = reader, resamples
@@ -87,7 +92,7 @@ class HostLearner:
     backend: Backend
     template: Any
     data: meta.HostData
-    reader: Reader
+    reader: AnswerReader
     resamples: bool
     is_checked: bool = False  # the first member's parameters stand for those of the rest
 

@@ -14,7 +14,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost.backends.cuda.arrays import gpu_of
+from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import Array, Routes
 from gpuboost.data.recoding import read_table
@@ -129,7 +129,7 @@ class Tree(CartEstimator):
         columns = inputs.check_outputs(y_val, X.shape[0])
         if len(columns) != self.n_outputs_:
             raise ValueError(f"y has {len(columns)} outputs, but the tree has {self.n_outputs_}.")
-        y = self._validation_targets([c if gpu_of(c) is None else c.get() for c in columns])
+        y = self._validation_targets(list(map(on_host, columns)))
         weights, _ = inputs.check_weights(HOST, sample_weight, X.shape[0])
         weights, nodes = np.ones(len(y)) if weights is None else weights, self._nodes()
         used = weights > 0

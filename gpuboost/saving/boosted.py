@@ -15,7 +15,7 @@ from gpuboost.formulas.hashing import KEY_RANGE
 from gpuboost.model.branches import LEAF
 from gpuboost.model.forest import Forest, Trees
 from gpuboost.saving.branches import describe_branches, read_branches, spread
-from gpuboost.saving.columns import describe_classes, restore_single_output
+from gpuboost.saving.labels import describe_classes, restore_single_output
 from gpuboost.saving.records import MAX_INT32, Fields, Record, Writer
 from gpuboost.saving.values import describe_value, read_float
 

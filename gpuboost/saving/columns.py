@@ -1,4 +1,4 @@
-"""What a model knows of its table and its labels."""
+"""What a model knows of its table."""
 
 from typing import Any
 
@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.data.columns import Kind
-from gpuboost.data.schema import Levels, Schema
+from gpuboost.data.schema import KnownLevels, Schema
 from gpuboost.estimators.inputs import MAX_COLUMNS
 from gpuboost.saving.records import Fields, Record, Writer
-from gpuboost.saving.values import describe_array, read_array
 
 
 def describe_columns(model: Any, writer: Writer) -> Fields:
@@ -26,35 +25,8 @@ def restore_columns(model: Any, record: Record) -> None:
         model.feature_names_in_ = record.shared(record.get("columns", int), _read_names)
 
 
-def describe_classes(model: Any, writer: Writer) -> list[int] | None:
-    """The labels of each output."""
-    classes = getattr(model, "classes_", None)
-    if classes is None:
-        return None
-    outputs = classes if isinstance(classes, list) else [classes]
-    return [writer.share(labels, describe_array) for labels in outputs]
-
-
-def read_classes(record: Record) -> list[NDArray[Any]]:
-    places = record.get("classes", list)
-    record.require(places, "classes must have an output")
-    return [record.shared(place, _read_labels) for place in places]
-
-
-def restore_single_output(model: Any, record: Record) -> None:
-    classes = read_classes(record)
-    record.require(len(classes) == 1, "classes must have one output")
-    model.classes_, model.n_classes_ = classes[0], len(classes[0])
-
-
 def _read_names(record: Record) -> NDArray[np.object_]:
     return np.array(record.get("names", list), object)
-
-
-def _read_labels(record: Record) -> NDArray[Any]:
-    labels = read_array(record)
-    record.require(labels.ndim == 1 and len(labels), "labels must be a list of at least one")
-    return labels
 
 
 def _describe_schema(schema: Schema, writer: Writer) -> Fields:
@@ -85,20 +57,20 @@ def _read_schema(record: Record) -> Schema:
     return Schema(names, kinds, is_categorical, tuple(recoded.tolist()), levels)
 
 
-def _describe_levels(levels: Levels, writer: Writer) -> Fields:
+def _describe_levels(levels: KnownLevels, writer: Writer) -> Fields:
     values = levels.values
     return {"texts": list(values)} if isinstance(values, tuple) else {"numbers": values}
 
 
-def _read_levels(record: Record) -> Levels:
+def _read_levels(record: Record) -> KnownLevels:
     if record.has("texts"):
         texts = record.get("texts", list)
         record.require({*map(type, texts)} <= {str}, "texts must be text")
-        levels = Levels(tuple(texts))
+        levels = KnownLevels(tuple(texts))
     else:
         numbers = record.get("numbers", np.ndarray)
         is_wide = numbers.dtype in (np.int64, np.uint64, np.float64)
         record.require(is_wide and numbers.ndim == 1, "numbers must be a list of 64-bit numbers")
-        levels = Levels(numbers)
+        levels = KnownLevels(numbers)
     record.require(len(levels.places()) == len(levels.values), "levels must be distinct")
     return levels

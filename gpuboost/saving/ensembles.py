@@ -9,12 +9,12 @@ from sklearn.base import is_classifier
 from gpuboost.ensemble.adaboost import Discrete, Real
 from gpuboost.ensemble.sampling import Sampling
 from gpuboost.estimators import meta
-from gpuboost.estimators.learners import Reader
+from gpuboost.estimators.learners import AnswerReader
 from gpuboost.estimators.members import Joined
 from gpuboost.estimators.trees import Tree
 from gpuboost.formulas.hashing import KEY_RANGE
-from gpuboost.saving.cart import describe_members, read_members
-from gpuboost.saving.columns import describe_classes, read_classes, restore_single_output
+from gpuboost.saving.labels import describe_classes, read_classes, restore_single_output
+from gpuboost.saving.members import describe_members, read_members
 from gpuboost.saving.records import MAX_INT32, Fields, Record, Writer
 from gpuboost.saving.values import describe_value, read_float
 
@@ -99,7 +99,7 @@ def restore_adaboost(model: Any, record: Record) -> None:
         model.exponential_loss_ = record.array("exponential_losses", float, None)
         given, is_real = (record.real("learning_rate"), model.n_classes_), record.has("smoothing")
         model._algorithm = Real(*given, record.real("smoothing")) if is_real else Discrete(*given)
-        model._reader = Reader(model.classes_, is_real)
+        model._reader = AnswerReader(model.classes_, is_real)
 
 
 def _describe_ensemble(model: Any, writer: Writer) -> Fields:
