@@ -53,7 +53,9 @@ def read_polars(series: Any) -> Column:
     if len(series) <= HEAD:
         return read_objects(series.to_list())
     if series.dtype == polars.String:
-        series = series.cast(polars.Categorical)
+        # The default categories are the whole process's, and would keep this text for ever.
+        own = [polars.Categories.random()] if hasattr(polars, "Categories") else []
+        series = series.cast(polars.Categorical(*own))
     codes = series.to_physical().cast(polars.Int64).fill_null(-1).to_numpy()
     # The dictionary may be shared by the whole process, so each entry is read from a row.
     rows = np.empty(codes.max() + 2, np.intp)

@@ -239,3 +239,11 @@ def test_reading_leaves_the_schema_as_it_was_pickled():
     before = pickle.dumps(read.model)
     assert_array_equal(read(frame(objects(TEAS)))[:, 0], TEA_NUMBERS)
     assert pickle.dumps(read.model) == before
+
+
+def test_reading_text_adds_nothing_to_the_categories_that_polars_shares():
+    kept = pl.Series(["kept"], dtype=pl.Categorical)
+    before = kept.dtype.categories.to_series().to_list()
+    ids = [f"order {number:04}" for number in range(1000)]
+    assert Reader(pl.DataFrame({"x": ids})).levels == [ids]
+    assert kept.dtype.categories.to_series().to_list() == before
