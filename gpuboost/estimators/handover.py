@@ -41,7 +41,7 @@ def table_for(estimator: Any, given: Any, matrix: Array, schema: Schema) -> Any:
         return given.tocsr()
     if takes_matrix(estimator) and (schema.names or not schema.is_plain):
         return ReadTable(matrix, schema)
-    if not schema.is_categorical.any():
+    if not schema.recoded:
         return matrix
     frame = native_frame(given)
     if frame is not None:

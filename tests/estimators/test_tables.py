@@ -266,3 +266,14 @@ def test_partial_dependence_reads_its_grid_as_levels():
     X, y = column([40.0, 10.0, 700.0] * 4), [1.0, 2.0, 3.0] * 4
     tree = gb.DecisionTreeRegressor(categorical_features=[0]).fit(X, y)
     assert_array_equal(partial_dependence(tree, X, [0])["average"], [[2, 1, 3]])
+
+
+@pytest.mark.parametrize("hold", [HOLDERS[0], pa.table])
+def test_a_foreign_init_gets_ordered_categories_as_they_came(hold):
+    X = hold(pd.DataFrame({"crop": pd.Categorical(FIELDS["crop"], list(YIELDS), ordered=True)}))
+    y = FIELDS["crop"].map(YIELDS).to_numpy()
+    init = make_pipeline(
+        FunctionTransformer(lambda X: pa.table(X).to_pandas()), one_hot(Ridge(1e-9))
+    )
+    model = small("GradientBoostingRegressor", init=init, learning_rate=0).fit(X, y)
+    assert_allclose(model.predict(X), y, atol=1e-6)
