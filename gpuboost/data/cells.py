@@ -4,7 +4,7 @@ import datetime as dt
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from enum import Enum
 from functools import lru_cache
 from itertools import compress, count
@@ -35,10 +35,16 @@ def read_array(values: NDArray[Any]) -> Column:
     if isinstance(values, np.ma.MaskedArray):
         masked = np.ma.getmaskarray(values)
         if values.dtype.kind in "biufmM":
-            return read_array(values.data)._replace(masked=masked)
+            column = read_array(values.data)._replace(masked=masked)
+            if column.unrounded is None:
+                return column
+            return column._replace(unrounded=read_array(values.compressed()).unrounded)
         return read_array(np.where(masked, np.array(None), values.data.astype(object)))
+    if values.dtype.kind == "f" and values.itemsize > 8:
+        floats = values.astype(float)
+        return Column(Kind.NUMBERS, floats, unrounded=lambda: np.unique(values[~np.isnan(values)]))
     if values.dtype.kind in "biuf":
-        return Column(Kind.NUMBERS, values.astype(float) if values.itemsize > 8 else values)
+        return Column(Kind.NUMBERS, values)
     if values.dtype.kind in "mM":
         return time_column(values)
     return read_objects(values.tolist())
@@ -67,7 +73,9 @@ def read_objects(cells: list[Any]) -> Column:
     present = _CONVERTERS[found[0]](cells)
     values, masked = np.zeros(len(is_present), present.dtype), ~np.array(is_present, bool)
     values[~masked] = present
-    return Column(found[0], values, masked, codes, is_category=found[0] == Kind.TEXT)
+    if found[0] == Kind.TEXT:
+        return Column(Kind.TEXT, values, masked, codes, is_category=True)
+    return Column(found[0], values, masked, codes, unrounded=lambda: set(cells))
 
 
 def number_distinct(cells: list[Any]) -> tuple[list[Any], NDArray[np.intp]]:
@@ -78,7 +86,10 @@ def number_distinct(cells: list[Any]) -> tuple[list[Any], NDArray[np.intp]]:
 
 
 def _is_present(cell: Any) -> bool:
-    return _kind_of(cell.__class__) is not Kind.BLANKS and bool(cell == cell)
+    try:
+        return _kind_of(cell.__class__) is not Kind.BLANKS and bool(cell == cell)
+    except InvalidOperation:  # a signalling NaN will not be compared
+        return False
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,6 @@
 """One column of a user's table, in a form that does not depend on what held it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -39,6 +39,8 @@ class Column(NamedTuple):
     codes: NDArray[Any] | None = None
     is_category: bool = False  # by its type
     is_ordered: bool = False
+    # If the values are rounded, this lists the distinct ones that are present, as they were.
+    unrounded: Callable[[], Collection[Any]] | None = None
 
     def by_row(self, by_value: NDArray[Any]) -> NDArray[Any]:
         return by_value if self.codes is None else by_value.take(self.codes)
@@ -86,7 +88,7 @@ def dictionary_column(
     values, masked = np.zeros(n_entries + 1, entries.values.dtype), np.ones(n_entries + 1, bool)
     values[places] = entries.by_row(entries.values)
     masked[places] = entries.by_row(entries.missing_values())
-    return Column(entries.kind, values, masked, codes, True, is_ordered)
+    return Column(entries.kind, values, masked, codes, True, is_ordered, entries.unrounded)
 
 
 def with_codes(column: Column) -> Column:
@@ -117,4 +119,5 @@ def time_column(values: NDArray[Any]) -> Column:
     ticks = values.astype(f"{values.dtype.kind}8[{unit}]", copy=False).view(np.int64)
     floats = seconds(ticks, _PER_SECOND.get(unit, 1))
     floats[np.isnat(values)] = np.nan
-    return Column(Kind.DATES if values.dtype.kind == "M" else Kind.DURATIONS, floats)
+    kind = Kind.DATES if values.dtype.kind == "M" else Kind.DURATIONS
+    return Column(kind, floats, unrounded=lambda: np.unique(ticks[~np.isnat(values)]))

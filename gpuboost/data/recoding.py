@@ -39,7 +39,7 @@ def learn_table(source: Source, is_marked: NDArray[np.bool_]) -> tuple[Array, Sc
             return column.numbers()
         if is_marked[at] and column.is_ordered:
             column = _without_order(column)
-        column, is_categorical[at] = with_codes(column), not column.is_ordered
+        column, is_categorical[at] = _as_levels(column), not column.is_ordered
         levels[at] = _find_levels(column)
         return _level_numbers(column, levels[at], refuses_unknown=False)
 
@@ -60,9 +60,9 @@ def read_table(source: Source, schema: Schema, refuses_unknown: bool) -> Array:
         if column.kind == kind or (kind, column.kind) == (Kind.BLANKS, Kind.NUMBERS):
             if at not in levels:
                 return column.numbers()
-            return _level_numbers(with_codes(column), levels[at], refuses_unknown)
+            return _level_numbers(_as_levels(column), levels[at], refuses_unknown)
         if kind == Kind.BLANKS and (column.is_category or at in levels):
-            return _level_numbers(with_codes(column), _NO_LEVELS, refuses_unknown)
+            return _level_numbers(_as_levels(column), _NO_LEVELS, refuses_unknown)
         if kind == Kind.BLANKS or column.is_blank():
             return np.full(source.shape[0], np.nan, np.float32)
         raise TableError(
@@ -71,6 +71,19 @@ def read_table(source: Source, schema: Schema, refuses_unknown: bool) -> Array:
 
     special = {*schema.recoded, *np.flatnonzero(schema.kinds > Kind.BLANKS).tolist()}
     return _matrix(source, sorted(special), convert, schema.names or source.labels)
+
+
+def _as_levels(column: Column) -> Column:
+    """Refuses a column in which rounding could make one level of two."""
+    coded = with_codes(column)
+    if column.unrounded is None:
+        return coded
+    given, kept = column.unrounded(), set(coded.values[~coded.missing_values()].tolist())
+    # A long id that is rounded could meet its neighbour in another table.
+    numbers = given if column.kind == Kind.NUMBERS else ()
+    if len(given) > len(kept) or any(abs(each) > 2**53 for each in numbers if each not in kept):
+        raise TableError("holds levels that 64 bits cannot keep apart; give them as text")
+    return coded
 
 
 def _find_levels(column: Column) -> KnownLevels:
@@ -121,7 +134,7 @@ def _matrix(source: Source, special: list[int], convert: Convert, names: Any) ->
 
     def converted(at: int) -> NDArray[Any]:
         try:
-            return convert(at, source.read(at))
+            return convert(at, _read(source, at))
         except TableError as error:
             faults.append(f"Column {at if names is None else names[at]!r} of X {error}.")
             return np.zeros(source.shape[0], np.float32)
@@ -135,6 +148,15 @@ def _matrix(source: Source, special: list[int], convert: Convert, names: Any) ->
         more = [f"And {len(faults) - 10} more columns."] if len(faults) > 10 else []
         raise TableError("\n".join(faults[:10] + more))
     return matrix
+
+
+def _read(source: Source, at: int) -> Column:
+    try:
+        return source.read(at)
+    except TableError:
+        raise
+    except (ArithmeticError, NotImplementedError, TypeError, ValueError) as error:
+        raise TableError(f"cannot be read ({type(error).__name__}: {error})") from error
 
 
 def _stack(shape: tuple[int, ...], columns: Iterable[NDArray[Any]]) -> NDArray[Any]:

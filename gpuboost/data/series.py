@@ -92,6 +92,8 @@ def _arrow_dictionary(chunked: Any) -> Column:
     entries, codes = arrow.chunked_array(dictionaries), np.concatenate(parts)
     if arrow.types.is_string_view(entries.type):  # Arrow cannot take from these
         entries = entries.cast(arrow.large_string())
+    elif arrow.types.is_binary_view(entries.type):
+        entries = entries.cast(arrow.large_binary())
     if chunked.type.ordered and len(dictionaries) > 1:
         order = _common_order([each.to_pylist() for each in dictionaries])
         ranks = {entry: rank for rank, entry in enumerate(order)}
@@ -141,4 +143,4 @@ def _read_long_numbers(series: Any) -> Column:
     floats = series.cast(nw.String).cast(nw.Float64).to_numpy()
     if (np.abs(floats) >= 2**53).any():  # perhaps ids, which floats would merge
         return read_objects(series.to_list())
-    return Column(Kind.NUMBERS, floats)
+    return Column(Kind.NUMBERS, floats, unrounded=lambda: set(series.drop_nulls().to_list()))

@@ -50,6 +50,7 @@ TEXT_HOLDERS = {
     "arrow string": lambda cells: pa.array(cells, pa.large_string()),
     "arrow view": lambda cells: pa.array(cells, pa.string_view()),
     "arrow bytes": lambda cells: pa.array(cells, pa.string()).cast(pa.binary()),
+    "arrow coded views": lambda cells: pa.array(cells, pa.binary_view()).dictionary_encode(),
     "arrow chunks": in_chunks,
     "arrow null entry": lambda cells: pa.array(cells, pa.string()).dictionary_encode("encode"),
 }

@@ -247,3 +247,39 @@ def test_reading_text_adds_nothing_to_the_categories_that_polars_shares():
     ids = [f"order {number:04}" for number in range(1000)]
     assert Reader(pl.DataFrame({"x": ids})).levels == [ids]
     assert kept.dtype.categories.to_series().to_list() == before
+
+
+CLOSE_DECIMALS = [Decimal("0.1"), Decimal("0.1000000000000000000001")]
+CLOSE_INSTANTS = np.datetime64("2030-01-01", "ns") + np.arange(2)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        objects([2**70 + 1, 2**70 + 2]),
+        objects([2**63 + 1, 2**63 + 2, -1] * LONG),
+        objects([2**53, 2**53 + 1, 0.5]),
+        objects(CLOSE_DECIMALS),
+        pl.Series([2**70 + 1, None], dtype=pl.Int128),
+        pa.array(CLOSE_DECIMALS),
+        pa.array(CLOSE_DECIMALS).dictionary_encode(),
+        pd.Categorical([2**70 + 1, 2**70 + 2], ordered=True),
+        CLOSE_INSTANTS,
+        pd.Categorical(pd.DatetimeIndex(CLOSE_INSTANTS, tz="UTC")),
+    ],
+)
+def test_levels_that_would_merge_are_refused(column):
+    with pytest.raises(ValueError, match=r"^Column 'x' of X .*cannot keep apart"):
+        Reader(frame(column), categorical_features=[0])
+
+
+def test_a_later_id_is_not_rounded_to_a_level():
+    read = Reader([[2**70], [Decimal("0.1")]], categorical_features=[0])
+    assert_array_equal(read([[2**70], [0.1], [2**71]])[:, 0], [1, 0, nan])
+    with pytest.raises(ValueError, match="cannot keep apart"):
+        read([[2**70 + 1]])
+
+
+def test_a_masked_value_merges_with_nothing():
+    X = np.ma.array(CLOSE_INSTANTS, mask=[False, True])[:, None]
+    assert_array_equal(Reader(X, categorical_features=[0]).matrix[:, 0], [0, nan])

@@ -181,6 +181,7 @@ def test_a_column_that_only_starts_blank_has_a_kind(hold):
         (objects([10**400, 1]), "too large"),
         (pd.Categorical([(1, 2), (3, 4)]), "tuple objects"),
         (np.array([1j, 2]), "Complex data"),
+        (pa.array([b"\xff"]).view(pa.string()), "cannot be read .UnicodeDecodeError"),
         (pl.Series([[1], [2]]), "nested type List"),
         (pl.Series([{"a": 1}]), "nested type Struct"),
         (pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())), "(list objects|nested)"),
@@ -191,3 +192,8 @@ def test_a_column_with_no_meaning_is_named(column, message):
     for read in (Reader, Reader(frame([1.0]))):
         with pytest.raises(ValueError, match=f"^Column 'x' of X .*{message}"):
             read(frame(column))
+
+
+def test_a_signalling_nan_is_missing():
+    blank = Decimal("sNaN")
+    assert_array_equal(Reader([[blank, "p"], [Decimal(2), blank]]).matrix, [[nan, 0], [2, nan]])
