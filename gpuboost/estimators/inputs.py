@@ -19,7 +19,7 @@ from gpuboost.data.sources import host_series, open_table, series_of
 from gpuboost.data.sparse_tables import is_sparse, refuse_categories
 from gpuboost.estimators import features, parameters
 from gpuboost.estimators.handover import ReadTable
-from gpuboost.estimators.labels import refuse_continuous, sort_labels
+from gpuboost.estimators.labels import exact_array, refuse_continuous, sort_labels
 
 # Short of what an int32 holds, since a CUDA loop steps up to a block of threads past the last row.
 MAX_ROWS = 2**31 - 2**16
@@ -75,12 +75,10 @@ def _host_column(values: Any, name: str) -> NDArray[Any]:
     # Arrow would turn a null among categories into one of them.
     if isinstance(n_missing := getattr(values, "null_count", 0), int) and n_missing:
         raise ValueError(f"{name} has {n_missing} null value(s); none may be missing.")
-    column = np.asarray(values)
-    if column.dtype.kind in "US" and not hasattr(values, "dtype"):
-        # NumPy has turned whatever was not text into text, NaN too.
-        given = np.asarray(values, dtype=object)
-        return column if all(isinstance(each, str | bytes) for each in given.flat) else given
-    return column
+    try:
+        return exact_array(values)
+    except ValueError as error:
+        raise ValueError(f"{name} cannot be read as an array: {error}") from error
 
 
 def check_column(values: Any, name: str, n_rows: int) -> Array:

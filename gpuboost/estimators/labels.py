@@ -1,9 +1,11 @@
 """Class labels, which may be anything sortable."""
 
 import warnings
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+from narwhals import dependencies
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
@@ -20,9 +22,27 @@ class Classifier(ClassifierMixin):  # type: ignore[misc]
         return accuracy(y, self.predict(X), sample_weight)
 
 
+def exact_array(values: Any) -> NDArray[Any]:
+    """As NumPy reads them, or as objects where its choice of a dtype would change one."""
+    if dependencies.is_polars_series(values) and str(values.dtype).endswith("Int128"):
+        values = values.to_list()  # NumPy has no such type
+    array = np.asarray(values)
+    if array.dtype.kind in "US" and not isinstance(values, np.ndarray):
+        # It makes text of whatever is not text, NaN too, and drops NULs at the end.
+        given = np.asarray(values, dtype=object)
+        is_text = all(isinstance(each, str | bytes) for each in given.flat)
+        return array if is_text and array.tolist() == given.tolist() else given
+    if array.dtype.kind == "f" and isinstance(values, list | tuple):
+        is_long = np.abs(array) >= np.float64(2**53)
+        if is_long.any():
+            given = np.asarray(values, dtype=object)
+            return given if any(isinstance(each, Integral) for each in given[is_long]) else array
+    return array
+
+
 def accuracy(y: Any, predicted: Any, sample_weight: Any = None) -> float:
     """scikit-learn's, which by itself knows only numbers and text."""
-    y, predicted = np.asarray(on_host(host_series(y))), on_host(predicted)
+    y, predicted = exact_array(on_host(host_series(y))), on_host(predicted)
     if predicted.dtype.kind in "OSmM" and not isinstance(predicted.flat[0], str):
         is_right = (y.reshape(predicted.shape) == predicted).reshape(len(y), -1).all(axis=1)
         y, predicted = np.ones(len(y), bool), is_right
@@ -31,6 +51,8 @@ def accuracy(y: Any, predicted: Any, sample_weight: Any = None) -> float:
 
 def sort_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """The distinct labels in order, and each row's place among them."""
+    if isinstance(y[0], np.ndarray):  # from a series of lists
+        raise ValueError("y holds an array in each row; give one label a row, or a column each.")
     try:
         rows: Any = slice(None)
         if y.dtype == object and isinstance(y[0], str):  # hashing is far quicker than sorting
@@ -41,7 +63,7 @@ def sort_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
             raise TypeError("None, NaN and NaT are not classes")
         if not (classes[:-1] < classes[1:]).all():
             raise TypeError("they have no order")
-    except (TypeError, ArithmeticError) as error:  # a Decimal NaN raises the second
+    except (TypeError, ValueError, ArithmeticError) as error:  # a Decimal NaN raises the last
         raise ValueError(f"y must hold labels of one kind, with none missing: {error}") from error
     return classes, inverse[rows]
 
