@@ -1,6 +1,6 @@
 """Opens whatever holds a user's table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -117,6 +117,8 @@ def _open_pandas(frame: Any) -> Source:
 
 
 def _as_array(X: Any) -> NDArray[Any]:
+    if isinstance(X[0] if isinstance(X, list | tuple) and X else X, Mapping):
+        raise TableError("X is a dict or holds dicts: make a frame of it, as pandas.DataFrame(X).")
     if np.ma.isMaskedArray(X) and (X.dtype.names or np.ma.is_masked(X)):
         return np.ma.array(np.asarray(X.data), mask=X.mask)
     is_nested = isinstance(X, list | tuple) and not all(

@@ -1,6 +1,5 @@
 """BaggingClassifier and BaggingRegressor."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import reduce
@@ -22,6 +21,7 @@ from gpuboost.estimators import clones, inputs, members, meta, parameters, routi
 from gpuboost.estimators.base import Estimator, documented
 from gpuboost.estimators.cart import Prepared
 from gpuboost.estimators.labels import Classifier
+from gpuboost.estimators.notices import warn
 from gpuboost.estimators.placement import labels_of
 from gpuboost.formulas.elementary import log
 from gpuboost.model.branches import routes_on
@@ -154,10 +154,9 @@ class _Bagging(meta.MetaEstimator):
         if self.oob_score and (self.warm_start or not self.bootstrap):
             raise ValueError("oob_score needs bootstrap=True and warm_start=False.")
         if sample_weight is not None and not self.bootstrap:
-            warnings.warn(
+            warn(
                 f"When fitting {type(self).__name__} with sample_weight it is recommended to use "
-                "bootstrap=True: weights only decide which rows are drawn, each at most once.",
-                stacklevel=5,
+                "bootstrap=True: weights only decide which rows are drawn, each at most once."
             )
 
     def _draw_features(self, seeds: Array, n_features: int) -> NDArray[np.int64]:

@@ -32,7 +32,10 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     _rules: ClassVar[Mapping[str, parameters.Rule]] = {}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to ``X`` (rows, columns), in which NaN means missing. Rows of weight 0 are ignored.
+        """Fit to ``X`` (rows, columns): a frame, an array, a sparse matrix or a list of rows.
+
+        Columns may hold numbers, text, categories, dates and times. None, NaN and nulls are
+        missing. Rows of weight 0 are ignored.
 
         A fit that fails or is interrupted leaves the estimator as it was.
         """
@@ -51,6 +54,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
     @abstractmethod

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -30,6 +29,7 @@ from gpuboost.estimators.boosted_members import Members, Stint, tree_parameters
 from gpuboost.estimators.boosted_report import Report
 from gpuboost.estimators.boosted_start import constant_init, fit_init, init_scores, scores_so_far
 from gpuboost.estimators.features import Features
+from gpuboost.estimators.notices import warn
 from gpuboost.estimators.placement import fitting_backend, like, sorting_backend
 from gpuboost.model.forest import Forest, Trees
 
@@ -135,7 +135,7 @@ class GradientBoosting(Features, Estimator):
             raise ValueError(f"monitor must be a function or None; got {monitor!r}.")
         if self.criterion != "deprecated":
             message = "criterion is deprecated and has no effect: leave it out."
-            warnings.warn(message, FutureWarning, stacklevel=5)
+            warn(message, FutureWarning)
         resumed = bool(self.warm_start) and hasattr(self, "forest_")
         if resumed and self.n_estimators < self.n_estimators_:
             raise ValueError(

@@ -1,6 +1,5 @@
 """The columns that an estimator knows: their names, and which are categories."""
 
-import warnings
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from gpuboost.data.schema import Schema
 from gpuboost.data.sources import Names
+from gpuboost.estimators.notices import warn
 from gpuboost.estimators.parameters import Marks
 
 TABLE_PARAMETERS = """categorical_features : names, positions, a mask or None, default=None
@@ -84,12 +84,12 @@ def check_columns(estimator: Any, known: Names | None, n_columns: int, names: Na
             raise ValueError(_differences(known, names))
         if is_named:
             message = f"X has feature names, but {kind} was fitted without feature names"
-            warnings.warn(message, stacklevel=5)
+            warn(message)
         elif hasattr(estimator, "feature_names_in_"):  # which an ensemble's members lack
             message = (
                 f"X does not have valid feature names, but {kind} was fitted with feature names"
             )
-            warnings.warn(message, stacklevel=5)
+            warn(message)
     if n_columns != estimator.n_features_in_:
         raise ValueError(
             f"X has {n_columns} features, but {kind} is expecting "

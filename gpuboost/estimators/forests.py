@@ -1,7 +1,6 @@
 """Random forests and extremely randomised trees."""
 
 import math
-import warnings
 from collections.abc import Callable
 from functools import partialmethod
 from typing import Any, ClassVar
@@ -37,6 +36,7 @@ from gpuboost.estimators.cart import (
 )
 from gpuboost.estimators.features import TABLE_ATTRIBUTES
 from gpuboost.estimators.labels import accuracy
+from gpuboost.estimators.notices import warn
 from gpuboost.estimators.outputs import weigh_classes
 from gpuboost.estimators.placement import like
 
@@ -149,7 +149,7 @@ class _Forest(members.MemberList, CartEstimator):
         columns = inputs.check_outputs(y, X.shape[0])
         if len(getattr(y, "shape", ())) == 2 and len(columns) == 1:
             message = "A column-vector y was passed when a 1d array was expected; it was flattened."
-            warnings.warn(message, DataConversionWarning, stacklevel=4)
+            warn(message, DataConversionWarning)
         class_weight = getattr(self, "class_weight", None)
         rebalances = self.bootstrap and class_weight == "balanced_subsample"
         with self._backend_for(X, int(self.n_estimators) - len(kept)) as backend:

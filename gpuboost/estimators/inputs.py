@@ -1,7 +1,6 @@
 """Checks what users pass to ``fit`` and ``predict``, wherever it lies, and never modifies it."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from gpuboost.data.sparse_tables import is_sparse, refuse_categories
 from gpuboost.estimators import features, parameters
 from gpuboost.estimators.handover import ReadTable
 from gpuboost.estimators.labels import exact_array, refuse_continuous, sort_labels
+from gpuboost.estimators.notices import warn
 
 # Short of what an int32 holds, since a CUDA loop steps up to a block of threads past the last row.
 MAX_ROWS = 2**31 - 2**16
@@ -88,7 +88,7 @@ def check_column(values: Any, name: str, n_rows: int) -> Array:
     column = _host_column(values, name) if gpu_of(values) is None else as_gpu_array(values, name)
     if name == "y" and column.shape[1:] == (1,):
         message = "A column-vector y was passed when a 1d array was expected; it was flattened."
-        warnings.warn(message, DataConversionWarning, stacklevel=3)
+        warn(message, DataConversionWarning)
         column = column[:, 0]
     if column.ndim != 1:
         raise ValueError(f"{name} should be a 1d array; got shape {column.shape}.")

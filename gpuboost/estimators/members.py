@@ -2,7 +2,6 @@
 
 import math
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Routes
 from gpuboost.estimators import parameters
 from gpuboost.estimators.inputs import MAX_ROWS
+from gpuboost.estimators.notices import warn
 from gpuboost.estimators.outputs import Classes
 from gpuboost.model.grove import Grove
 from gpuboost.ops.sums import exact_sum
@@ -102,7 +102,7 @@ def kept_by_warm_start(ensemble: Any) -> list[Any]:
         )
     if ensemble.n_estimators == len(kept):
         message = "Warm-start fitting without increasing n_estimators does not fit new trees."
-        warnings.warn(message, stacklevel=5)
+        warn(message)
     return kept
 
 
@@ -136,11 +136,10 @@ def resolve_draws(
             if weights is None and not exponent
             else "total sum of sample weights"
         )
-        warnings.warn(
+        warn(
             f"Using the fractional value max_samples={max_samples} when the {what} is {total:g} "
             f"results in a low number ({n_draws}) of bootstrap samples. "
-            "Pass max_samples as an integer.",
-            stacklevel=5,
+            "Pass max_samples as an integer."
         )
     return n_draws
 
@@ -155,6 +154,6 @@ def score_out_of_bag(
     """Over the rows that some member left out, but for those of weight 0."""
     if not is_scored.all():
         message = "Some inputs do not have OOB scores, and are left out. Use more estimators."
-        warnings.warn(message, stacklevel=6)
+        warn(message)
     rows = is_scored if weights is None else is_scored & (weights > 0)
     return float(metric(y[rows], predicted[rows])) if rows.any() else math.nan

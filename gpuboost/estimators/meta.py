@@ -99,7 +99,8 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Features, Estimator)
         tags = super().__sklearn_tags__()
         with suppress(AttributeError, TypeError):  # a member need not have tags
             given = get_tags(self._given_estimator()).input_tags
-            tags.input_tags.allow_nan, tags.input_tags.sparse = given.allow_nan, given.sparse
+            for name in ("allow_nan", "sparse", "string", "categorical"):
+                setattr(tags.input_tags, name, getattr(given, name))
         return tags
 
     @abstractmethod

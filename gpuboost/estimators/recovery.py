@@ -1,6 +1,5 @@
 """Undoes a fit that fails, and moves a job that overfills a GPU to the CPU."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +11,7 @@ from sklearn.utils import check_random_state
 from gpuboost.backends.cuda import memory
 from gpuboost.backends.cuda.arrays import gpu_of
 from gpuboost.backends.selection import avoiding_gpus
+from gpuboost.estimators.notices import warn
 
 
 @contextmanager
@@ -55,7 +55,7 @@ class Fallback:
         memory.release(self.gpu)
         if _asks_for_gpu(self.estimator):
             raise memory.GpuMemoryError(f'{self.message} Free some, or use device="auto" or "cpu".')
-        warnings.warn(f"{self.message} Moving to the CPU, for the same result.", stacklevel=5)
+        warn(f"{self.message} Moving to the CPU, for the same result.")
         if self.state is not None:
             check_random_state(None).set_state(self.state)
         with avoiding_gpus(), memory.explaining_shortage(self.gpu):

@@ -24,8 +24,11 @@ def replace_file(path: str | os.PathLike[str], parts: Iterable[Any]) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
-    except BaseException:
-        draft.unlink(missing_ok=True)
+    except BaseException as error:
+        with suppress(OSError):  # it may never have been made
+            draft.unlink()
+        if isinstance(error, OSError) and error.filename:  # the draft means nothing to the user
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
     with suppress(OSError):  # not every system can flush a folder
         folder = os.open(target.parent, os.O_RDONLY)

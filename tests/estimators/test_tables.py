@@ -17,6 +17,7 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.utils import get_tags
 
 import gpuboost as gb
 from gpuboost.backends.cuda.arrays import gpu_of, to_gpu
@@ -277,3 +278,24 @@ def test_a_foreign_init_gets_ordered_categories_as_they_came(hold):
     )
     model = small("GradientBoostingRegressor", init=init, learning_rate=0).fit(X, y)
     assert_allclose(model.predict(X), y, atol=1e-6)
+
+
+@one_of_each
+def test_warnings_point_at_the_caller(name):
+    X = FIELDS[["rain"]]
+    model = fitted(name, X)
+    with pytest.warns(UserWarning, match="valid feature names") as caught:
+        model.predict(X.to_numpy()), model.score(X.to_numpy(), Y)
+    assert [each.filename for each in caught] == [__file__] * 2
+
+
+@one_of_each
+def test_tags_say_that_text_and_categories_are_taken(name):
+    tags = get_tags(small(name)).input_tags
+    assert (tags.string, tags.categorical) == (True, True)
+
+
+@metas
+def test_a_foreign_member_decides_on_text_and_categories(kind):
+    tags = get_tags(kind(Ridge())).input_tags
+    assert (tags.string, tags.categorical) == (False, False)

@@ -104,5 +104,7 @@ def test_paths_that_will_not_do(model, tmp_path):
         with pytest.raises(ValueError, match="not a regular file"):
             model.save(wrong)
     for use in (model.save, gb.load):
-        with pytest.raises(FileNotFoundError):
+        with pytest.raises(FileNotFoundError, match="absent/model'"):
             use(tmp_path / "absent" / "model")
+    with pytest.raises(NotADirectoryError, match="pipe/model'"):
+        model.save(tmp_path / "pipe" / "model")
