@@ -21,10 +21,16 @@ _WHOLE_IN_FLOAT32 = 2**24
 _NO_LEVELS = KnownLevels(())
 
 Convert = Callable[[int, Column], NDArray[Any]]  # a position and its column, to a number a row
+RowMask = NDArray[np.bool_]
 
 
-def learn_table(source: Source, is_marked: NDArray[np.bool_]) -> tuple[Array, Schema]:
-    """The matrix of a training table, and its schema. Marked columns are categories."""
+def learn_table(
+    source: Source, is_marked: NDArray[np.bool_], weighted_rows: Callable[[], RowMask | None]
+) -> tuple[Array, Schema]:
+    """The matrix of a training table, and its schema. Marked columns are categories.
+
+    Only ``weighted_rows`` give levels, or all if that is None. Only categories ask for it.
+    """
     kinds, is_categorical = np.zeros(len(is_marked), np.uint8), is_marked.copy()
     levels: dict[int, KnownLevels] = {}
 
@@ -38,8 +44,10 @@ def learn_table(source: Source, is_marked: NDArray[np.bool_]) -> tuple[Array, Sc
         if not (is_marked[at] or column.is_category):
             return column.numbers()
         if is_marked[at] and column.is_ordered:
-            column = _without_order(column)
+            column = _held_by(column, slice(None))._replace(is_ordered=False)
         column, is_categorical[at] = _as_levels(column), not column.is_ordered
+        if not column.is_ordered and (rows := weighted_rows()) is not None:
+            column = _held_by(column, rows)
         levels[at] = _find_levels(column)
         return _level_numbers(column, levels[at], refuses_unknown=False)
 
@@ -100,10 +108,11 @@ def _find_levels(column: Column) -> KnownLevels:
     return KnownLevels(distinct.astype(np.int64 if is_whole else other))
 
 
-def _without_order(column: Column) -> Column:
+def _held_by(column: Column, rows: RowMask | slice) -> Column:
+    """Marks as missing each value that none of these rows refers to."""
     is_unused = np.ones(len(column.values), bool)
-    is_unused[column.codes] = False
-    return column._replace(masked=column.missing_values() | is_unused, is_ordered=False)
+    is_unused[rows if column.codes is None else column.codes[rows]] = False
+    return column._replace(masked=column.missing_values() | is_unused)
 
 
 def _level_numbers(column: Column, levels: KnownLevels, refuses_unknown: bool) -> NDArray[Any]:

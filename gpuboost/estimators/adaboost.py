@@ -91,7 +91,8 @@ class _AdaBoost(meta.MetaEstimator):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         self._choose_template(kept=[])
-        X, template = self._check_table(X, fitting=True), self.estimator_
+        X = self._check_table(X, fitting=True, sample_weight=sample_weight)
+        template = self.estimator_
         y = [inputs.check_column(y, "y", X.shape[0])]
         if self._joined is None:
             with HostBackend() as host:

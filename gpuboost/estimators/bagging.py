@@ -120,7 +120,8 @@ class _Bagging(meta.MetaEstimator):
         self._check_combinations(sample_weight)
         metadata, kept = routing.routed(self, "fit", fit_params), members.kept_by_warm_start(self)
         self._choose_template(kept)
-        X, template = self._check_table(X, fitting=not kept), self.estimator_
+        X = self._check_table(X, fitting=not kept, sample_weight=sample_weight)
+        template = self.estimator_
         y, seeds = self._check_targets(y, X.shape[0]), self._seeds(len(kept))
         features = self._draw_features(seeds, X.shape[1])
         are_own = self._joined is not None

@@ -110,7 +110,7 @@ class GradientBoosting(Features, Estimator):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, monitor: Monitor | None = None) -> None:
         resumed = self._check_call(monitor)
-        given, X = X, inputs.check_table(self, X, fitting=not resumed)
+        given, X = X, inputs.check_table(self, X, fitting=not resumed, sample_weight=sample_weight)
         shown = self._shown_to(self._init if resumed else self.init, given, X)
         y = inputs.check_column(y, "y", X.shape[0])
         with self._backend_for(X, self._trees_per_round(y)) as backend:

@@ -145,7 +145,7 @@ class _Forest(members.MemberList, CartEstimator):
         if not self.bootstrap and self.oob_score:
             raise ValueError("Out of bag estimation only available if bootstrap=True.")
         kept = members.kept_by_warm_start(self)
-        X = inputs.check_table(self, X, fitting=not kept)
+        X = inputs.check_table(self, X, fitting=not kept, sample_weight=sample_weight)
         columns = inputs.check_outputs(y, X.shape[0])
         if len(getattr(y, "shape", ())) == 2 and len(columns) == 1:
             message = "A column-vector y was passed when a 1d array was expected; it was flattened."

@@ -1,6 +1,7 @@
 """Checks what users pass to ``fit`` and ``predict``, wherever it lies, and never modifies it."""
 
 import math
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import as_gpu_array, gpu_of, on_host
+from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array
 from gpuboost.data.columns import TableError
 from gpuboost.data.recoding import learn_table, read_table
@@ -27,7 +29,7 @@ MAX_COLUMNS = 2**30  # a split packs its column and one more bit in an int32
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
-def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
+def check_table(estimator: Any, X: Any, fitting: bool, sample_weight: Any = None) -> Array:
     """``X`` as a float32 or float64 matrix, still on its own device, or a SparseTable.
 
     A fit sets ``_schema``. A column of categories holds each row's level number, or NaN if that is
@@ -50,12 +52,25 @@ def check_table(estimator: Any, X: Any, fitting: bool) -> Array:
         is_marked = features.marked_columns(marks, n_columns, source.names)
         if is_sparse(X):  # even if it has been made dense, so that its size does not decide
             refuse_categories(is_marked)
-        matrix, estimator._schema = learn_table(source, is_marked)
+        weighted_rows = cache(partial(_weighted_rows, sample_weight, n_rows))
+        matrix, estimator._schema = learn_table(source, is_marked, weighted_rows)
         features.note_columns(estimator, n_columns, source.labels)
         return matrix
     features.check_columns(estimator, estimator._schema.names, n_columns, source.names)
     parameters.check_parameters({"unknown_categories": unknown})  # it may have been set since
     return read_table(source, estimator._schema, refuses_unknown=unknown == "error")
+
+
+def _weighted_rows(sample_weight: Any, n_rows: int) -> NDArray[np.bool_] | None:
+    """The rows of positive weight, or None for all."""
+    if sample_weight is None:
+        return None
+    try:
+        with HostBackend() as host:
+            weights, _ = check_weights(host, on_host(sample_weight), n_rows)
+    except ValueError:  # the fit will report it, and not as the fault of a column
+        return None
+    return None if weights is None or weights.all() else weights > 0
 
 
 def _needs_no_reading(X: Any, schema: Schema) -> bool:

@@ -161,12 +161,12 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Features, Estimator)
     def _takes_matrix(self) -> bool:
         return handover.takes_matrix(self._given_estimator())
 
-    def _check_table(self, X: Any, fitting: bool) -> Any:
+    def _check_table(self, X: Any, fitting: bool, sample_weight: Any = None) -> Any:
         """The matrix for our trees, and for other members what they are to be handed."""
         # A warm start may change the template, but not how the table is read.
         if not (self._takes_matrix() if fitting else hasattr(self, "_schema")):
             return self._check_for_others(X, fitting)
-        matrix = inputs.check_table(self, X, fitting)
+        matrix = inputs.check_table(self, X, fitting, sample_weight)
         if self._joined is None:
             return handover.table_for(self.estimator_, X, matrix, self._schema)
         self.estimator_._schema = self._schema

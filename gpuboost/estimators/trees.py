@@ -152,7 +152,7 @@ class Tree(CartEstimator):
         return member
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
-        X = inputs.check_table(self, X, fitting=True)
+        X = inputs.check_table(self, X, fitting=True, sample_weight=sample_weight)
         y, class_weight = inputs.check_outputs(y, X.shape[0]), getattr(self, "class_weight", None)
         with self._backend_for(X, n_trees=1) as backend:
             data, xp = self._prepare(backend, X, y, sample_weight, class_weight), backend.xp

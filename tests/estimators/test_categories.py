@@ -139,13 +139,35 @@ def test_a_new_level_follows_the_missing_rows_however_few(regressor):
     np.testing.assert_allclose(regressor.fit(X, y).predict(shops([7, -1, 1])), [2, 2, 0], atol=0.01)
 
 
-@pytest.mark.parametrize("name", ["tree", "boosting", "exact boosting"])
+@pytest.mark.parametrize("name", ["tree", "extra trees", "boosting", "exact boosting"])
 def test_a_level_of_no_weight_is_as_if_it_were_new(name):
     X, y = make_level_table(400, (12,))
     weights, parameters = 1.0 * (X[:, 1] != 3), {"categorical_features": [1], "max_depth": 3}
     with_it, without = (REGRESSORS[name]().set_params(random_state=0, **parameters) for _ in "ab")
     with_it.fit(X, y, weights), without.fit(X[weights > 0], y[weights > 0])
     np.testing.assert_allclose(with_it.predict(X), without.predict(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("times", [5, 100])
+@pytest.mark.parametrize("levels", ["abcdez", range(6)])
+def test_what_a_row_of_no_weight_holds_changes_nothing(regressor, levels, times):
+    X, y = [[level] for level in levels[1:5]] * times, [0, 1, 2, 3] * times + [9]
+    regressor.set_params(categorical_features=[0], unknown_categories="error")
+    found = []
+    for level in (levels[0], levels[1], levels[5]):
+        found.append(regressor.fit([*X, [level]], y, [1] * len(X) + [0]).predict(X))
+        assert regressor.categories_[0].tolist() == list(levels[1:5])
+    np.testing.assert_array_equal(found[1:], found[:-1])
+    with pytest.raises(ValueError, match="fit never saw"):
+        regressor.predict([[levels[5]]])
+
+
+@pytest.mark.parametrize("level", ["p", 7])
+def test_a_column_may_have_levels_only_in_rows_of_no_weight(regressor, level, tmp_path):
+    X = [[None, 0], [None, 1]] * 20 + [[level, 1]]
+    regressor.set_params(categorical_features=[0]).fit(X, [0, 4] * 20 + [9], [1] * 40 + [0])
+    regressor.save(tmp_path / "model")
+    np.testing.assert_allclose(gb.load(tmp_path / "model").predict(X[-3:]), [0, 4, 4], atol=1e-6)
 
 
 @pytest.mark.parametrize("max_bins", [255, None])
