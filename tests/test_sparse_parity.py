@@ -175,3 +175,13 @@ def test_tables_that_are_large_enough_to_share_among_threads(target, name, param
 @pytest.mark.parametrize("shape", [(1, 1), (7, 1), (1, 5), (9, 300)])
 def test_no_entries_at_all(target, name, shape):
     assert_like_dense(target, name, sparse.csr_array(shape), np.arange(shape[0]) * 1.0)
+
+
+def test_a_pure_tree_is_the_same_alone_as_in_a_batch():
+    """A dense table's trees grow together, and a sparse one's one by one."""
+    X, y = make_sparse(3, 70)[0], np.array([-0.0, 1.0, -0.0])
+    parameters = {"n_estimators": 12, "min_samples_leaf": 4}
+    sparse_fit, dense_fit = (
+        small("RandomForestRegressor", **parameters).fit(each, y) for each in (X, X.toarray())
+    )
+    assert [tree.grove_ for tree in sparse_fit] == [tree.grove_ for tree in dense_fit]

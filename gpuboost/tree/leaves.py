@@ -61,9 +61,9 @@ class LeafRows:
     def quantiles(self, levels: Array) -> Array:
         """At a level for each group."""
         given, columns = (self.backend, self.groups), self.backend.xp.unstack(self.columns)
-        return self._in_units(
-            [weighted_quantiles(*given, column, self.steps, levels) for column in columns]
-        )
+        draws = [weighted_quantiles(*given, column, self.steps, levels) for column in columns]
+        # One kind of zero, as in the values that stand in for a batch of pure trees' draws.
+        return self._in_units(draws) + 0.0
 
     def _means(self, values: Array, centred: bool = True) -> Array:
         owner, totals = self.groups.owner, self.sums[:, 1]
