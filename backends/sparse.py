@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+MAX_SIDE = 2**31 - 1
+
 
 class SparseTable(sparse.csr_array):  # type: ignore[misc]
     """A user's table as floats, with sorted indices and no duplicates. It stays on the host."""
@@ -17,6 +19,8 @@ class SparseTable(sparse.csr_array):  # type: ignore[misc]
         """The values of SciPy's ``X.toarray()``. It may share memory with ``X``."""
         if X.ndim != 2 or 0 in X.shape:
             raise ValueError(f"X must have rows and columns; got shape {X.shape}.")
+        if max(X.shape) > MAX_SIDE:  # before anything of that length is allocated
+            raise ValueError(f"X has shape {X.shape}; the limit on either side is {MAX_SIDE:,}.")
         if X.dtype.kind == "c":
             raise ValueError("Complex data not supported in X.")
         X = copy.copy(X)  # SciPy notes what it learns of a matrix on the object

@@ -97,6 +97,8 @@ def out_of_range():
         (sparse.csr_array((3, 0)), "rows and columns"),
         (sparse.coo_array(np.ones(3)), "rows and columns"),
         (sparse.csr_array(np.eye(3) * 1j), "Complex"),
+        (sparse.coo_array((2**31, 2)), "limit on either side"),
+        (sparse.coo_array((3, 2**31)), "limit on either side"),
         (out_of_range(), "not a valid sparse matrix"),
     ],
 )
