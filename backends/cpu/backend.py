@@ -36,7 +36,7 @@ class CpuBackend(HostBackend):
 
     def __init__(self, n_threads: int, array_seconds: float, route: str | None = None) -> None:
         self.n_threads = n_threads
-        self._spare = np.empty(0, np.uint8)
+        self._spare = np.empty(0, np.int64)
         self.presorted: dict[int, Any] | None = {}  # see split_rows.py; too large for each worker
         wanted = kernel_setting.get()
         if wanted == "auto":
@@ -59,11 +59,14 @@ class CpuBackend(HostBackend):
             self.team = self._exits.enter_context(self.kernels.Team(self.n_threads))
         return self
 
-    def spare_bytes(self, size: int) -> Array:
-        """Memory for use inside one operation. Keeping it spares the page faults of new memory."""
+    def spare_words(self, size: int) -> Array:
+        """At least so many int64, for use inside one operation.
+
+        Keeping them spares the page faults of new memory, and a small step the time to allocate.
+        """
         if len(self._spare) < size:
-            self._spare = self.empty((size,), np.uint8)
-        return self._spare[:size]
+            self._spare = self.empty((size,), np.int64)
+        return self._spare
 
     def transposed(self, matrix: Array) -> Array:
         if self.kernels is None:
@@ -92,7 +95,7 @@ class CpuBackend(HostBackend):
         def work(number: int) -> None:
             worker = copy_of(self)
             worker.n_threads = (self.n_threads + number) // n_workers
-            worker._spare, worker.presorted = np.empty(0, np.uint8), None
+            worker._spare, worker.presorted = np.empty(0, np.int64), None
             try:
                 with worker:
                     function = start(worker)

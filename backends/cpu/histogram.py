@@ -51,17 +51,16 @@ def histogram(
     growth: Growth,
     work: Work,
 ) -> None:
-    team, planes = backend.team, statistics.planes
-    n_bundles = len(codes.bundles) - 1
-    locks = np.zeros((max(team.n_threads, -(-n_bundles // GROUP_BUNDLES)), work.n_jobs), np.int64)
-    source = codes.by_row, planes, growth.rows, _WORDS[planes.shape[1]]
-    target = (
-        growth.histograms,
-        statistics.packed,
-        locks,
-        (codes.bundles, codes.digits, bins.offsets),
-    )
+    team, planes, n_bundles = backend.team, statistics.planes, len(codes.bundles) - 1
     if n_bundles:
+        locks = backend.spare_words((team.n_threads + n_bundles // GROUP_BUNDLES) * work.n_jobs)
+        source = codes.by_row, planes, growth.rows, _WORDS[planes.shape[1]]
+        target = (
+            growth.histograms,
+            statistics.packed,
+            locks,
+            (codes.bundles, codes.digits, bins.offsets),
+        )
         _histogram(team.summon(), team.scratch, growth.nodes, tuple(work), source, target)
     if codes.has_spread or len(codes.unbundled):
         sum_unbundled(backend, codes, bins, statistics, growth, work)
@@ -79,6 +78,8 @@ def _histogram(
         # Threads that share a job by bundles, and not by rows, have no sums to merge.
         n_groups = max(n_groups, min(n_threads, n_bundles // MIN_GROUP_BUNDLES))
         n_threads = -(-n_threads // n_groups)
+    for lock in range(n_groups * n_jobs):
+        target[2][lock] = 0
     grid = n_groups, count_parts(n_threads, n_rows // n_jobs, PART_ROWS)
     share(
         board, n_groups * grid[1] * n_jobs, _sum_piece, (scratch, nodes, work, grid, source, target)

@@ -11,7 +11,7 @@ from gpuboost.backends.cpu.members import Pointer, count_parts, node_at, piece_o
 from gpuboost.backends.cpu.memory import addresses_of, pointer, prefetch, recast
 from gpuboost.backends.cpu.sets import is_set, side_in
 from gpuboost.backends.cpu.sieve import LANES, code_side, mark_set_sides, mark_sides, sift
-from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
+from gpuboost.backends.cpu.team import N_THREADS, SCRATCH_WORDS, share
 from gpuboost.backends.cpu.translate import inline
 from gpuboost.backends.layout import (
     BEGIN,
@@ -32,18 +32,24 @@ MIN_PIECE_ROWS = 512
 PART_ROWS = 2**16
 FETCHED_ROWS = 64
 
+Sides = tuple[Pointer, int]  # bytes, one for each position in half of Growth.rows
+
 child_key = inline(hashing.child_key)
 
 
 def partition(
     backend: CpuBackend, by_feature: Array, growth: Growth, parents: Array, first_child: int
 ) -> None:
-    team, half = backend.team, len(growth.rows) // 2
-    state = team.scratch, by_feature, growth.nodes, growth.rows, growth.sets
-    counts = np.empty(
-        _count_parts(team.n_threads, by_feature, len(parents)) * len(parents), np.int64
+    team, nodes, rows = backend.team, growth.nodes, growth.rows
+    # A byte for each row's side, and a count for each piece.
+    spare = backend.spare_words(len(rows) // 8 + team.n_threads * (len(parents) + 1))
+    _partition(
+        team.summon(),
+        (team.scratch, by_feature, nodes, rows, growth.sets),
+        parents,
+        first_child,
+        spare,
     )
-    _partition(team.summon(), state, parents, first_child, backend.spare_bytes(half), counts)
 
 
 def assign_leaves(
@@ -51,29 +57,29 @@ def assign_leaves(
 ) -> None:
     team = backend.team
     state = team.scratch, by_feature, growth.nodes, growth.rows, growth.sets
-    n_parts = _count_parts(team.n_threads, by_feature, n_nodes)
-    _assign_leaves(team.summon(), state, n_nodes, n_parts, leaves)
+    _assign_leaves(team.summon(), state, n_nodes, leaves)
 
 
+@routine
 def _count_parts(n_threads: int, by_feature: Array, n_jobs: int) -> int:
     """Parts whose share of a column stays in cache from node to node, if the nodes are large."""
     part_rows = max(PART_ROWS, n_jobs * MIN_PIECE_ROWS // 2)
-    return int(count_parts.py_func(n_threads, by_feature.shape[1], part_rows))
+    n_parts: int = count_parts(n_threads, by_feature.shape[1], part_rows)
+    return n_parts
 
 
 @kernel
-def _partition(
-    board: Array, state: Any, parents: Array, first_child: int, sides: Array, counts: Array
-) -> None:
+def _partition(board: Array, state: Any, parents: Array, first_child: int, spare: Array) -> None:
     """Find each row's side, count each piece's right rows, and then move the rows in order."""
-    nodes, n_jobs = state[2], len(parents)
-    n_parts = len(counts) // n_jobs
+    nodes, n_jobs, half = state[2], len(parents), len(state[3]) // 2
+    n_parts = _count_parts(board[N_THREADS], state[1], n_jobs)
+    sides, counts = (recast(pointer(spare, 0), np.uint8), half), pointer(spare, half // 8 + 1)
     share(board, n_parts * n_jobs, _find_sides, (state, parents, n_parts, sides, counts))
     for job in range(n_jobs):
         n_right = 0
         for task in range(job, n_parts * n_jobs, n_jobs):
             counts[task] = n_right = n_right + counts[task]
-        _open_children(nodes, parents[job], first_child + 2 * job, n_right, len(sides))
+        _open_children(nodes, parents[job], first_child + 2 * job, n_right, half)
     share(board, n_parts * n_jobs, _move_rows, (state, parents, n_parts, sides, counts))
 
 
@@ -109,16 +115,16 @@ def _fetch_codes(node: Pointer, by_feature: Array, rows: Array) -> None:
 
 
 @routine
-def _sides_at(sides: Array, begin: int, first: int) -> Pointer:
+def _sides_at(sides: Sides, begin: int, first: int) -> Pointer:
     """A piece that starts at position ``begin`` keeps its rows' sides, as bits, from that byte."""
     return pointer(
-        sides, (begin if begin < len(sides) else begin - len(sides)) + (first - begin) // LANES
+        sides[0], (begin if begin < sides[1] else begin - sides[1]) + (first - begin) // LANES
     )
 
 
 @routine
 def _find_sides(
-    task: int, thread: int, state: Any, parents: Array, n_parts: int, sides: Array, counts: Array
+    task: int, thread: int, state: Any, parents: Array, n_parts: int, sides: Sides, counts: Pointer
 ) -> None:
     scratch, by_feature, nodes, rows, sets = state
     node, n_right = node_at(nodes, parents[task % len(parents)]), 0
@@ -146,8 +152,8 @@ def _move_rows(
     state: Any,
     parents: Array,
     n_parts: int,
-    sides: Array,
-    rights_so_far: Array,
+    sides: Sides,
+    rights_so_far: Pointer,
 ) -> None:
     scratch, by_feature, nodes, rows, _ = state
     node = node_at(nodes, parents[task % len(parents)])
@@ -167,7 +173,8 @@ def _move_rows(
 
 
 @kernel
-def _assign_leaves(board: Array, state: Any, n_nodes: int, n_parts: int, leaves: Array) -> None:
+def _assign_leaves(board: Array, state: Any, n_nodes: int, leaves: Array) -> None:
+    n_parts = _count_parts(board[N_THREADS], state[1], n_nodes)
     share(board, n_parts * n_nodes, _label_rows, (state, n_nodes, n_parts, leaves))
 
 

@@ -20,7 +20,7 @@ def spread_splits(
     backend: CpuBackend, entries: Entries, growth: Growth, work: Work, whole_bins: bool, line: Array
 ) -> None:
     span = work.first_node, work.first_node + work.n_nodes
-    spare = backend.spare_bytes(2 * line.nbytes).view(np.int32)
+    spare = backend.spare_words(line.size)[: line.size].view(np.int32)
     _spread_splits(entries, growth.nodes, growth.rows, span, whole_bins, line, spare)
 
 

@@ -42,43 +42,52 @@ def split_histograms(
     work: Work,
     n_drawn: int,
 ) -> None:
-    team, gains = backend.team, np.empty((work.n_nodes, len(bins.lowest)), np.int64)
-    search: Any = team.scratch, growth.histograms, bins.offsets, growth.limits, statistics.packed
-    n_rows = statistics.targets.shape[1]
-    totals = np.zeros((work.n_nodes if growth.set_words else 0, N_TOTALS), np.int64)
-    search += bins.categorical, totals, square_unit(statistics.packed, n_rows), n_rows
-    n_parts = -(-len(bins.lowest) // TASK_FEATURES)
-    search += (min(len(bins.lowest), max(n_parts, growth.set_words // TASK_SET_WORDS)),)
-    rows = growth.rows, statistics.planes, statistics.targets
+    (planes, packed, targets), team = statistics, backend.team
+    # Each node's gain by feature, and then its totals.
+    spare = backend.spare_words(2 * work.n_jobs * (len(bins.lowest) + N_TOTALS))
+    search = team.scratch, growth.histograms, bins.offsets, growth.limits, packed, bins.categorical
     choice = n_drawn, bins.lowest, bins.highest, growth.sets, growth.set_words
-    _split_histograms(team.summon(), growth.nodes, tuple(work), gains, search, rows, choice)
+    unit, rows = square_unit(packed, targets.shape[1]), (growth.rows, planes, targets)
+    _split_histograms(team.summon(), growth.nodes, tuple(work), spare, search, unit, rows, choice)
 
 
 @kernel
 def _split_histograms(
-    board: Array, nodes: Array, work: Work, gains: Array, search: Any, rows: Any, choice: Any
+    board: Array,
+    nodes: Array,
+    work: Work,
+    spare: Array,
+    given: Any,
+    unit: float,
+    rows: Any,
+    choice: Any,
 ) -> None:
-    first_node, n_jobs, paired, first_slot = work
-    histograms, offsets, totals, few = search[1], search[2], search[6], (0, search[1].shape[1] + 1)
-    for feature in range(gains.shape[1] if len(totals) else 0):
+    (first_node, n_jobs, paired, first_slot), histograms, offsets = work, given[1], given[2]
+    n_nodes, n_features, set_words = n_jobs << paired, len(offsets) - 1, choice[4]
+    gains, totals = pointer(spare, 0), pointer(spare, n_nodes * n_features)
+    n_parts = min(n_features, max(-(-n_features // TASK_FEATURES), set_words // TASK_SET_WORDS))
+    search, few = (*given, totals, unit, rows[2].shape[1], n_parts), (0, histograms.shape[1] + 1)
+    for feature in range(n_features if set_words else 0):
         if offsets[feature + 1] - offsets[feature] < few[1] - few[0]:
             few = offsets[feature], offsets[feature + 1]
-    for index in range(len(gains)):
+    for index in range(n_nodes):
         number, job = first_node + index, index >> paired
         node, slot = node_at(nodes, number), first_slot + job
         if number != built_node(nodes, first_node, paired, job):
             slot = nodes[node[layout.PARENT], layout.SLOT]
         node[layout.SLOT] = slot if size_of(nodes, number) else 0
         # Tasks share a node's totals, so those are found, and its spread derived, before them.
-        if len(totals) and size_of(nodes, number):
+        if set_words and size_of(nodes, number):
             own = pointer(totals, index * N_TOTALS)
+            for at in range(N_TOTALS):
+                own[at] = 0
             add_totals(own, histograms, slot, few, np.int64(1))
             if slot != first_slot + job:
                 add_totals(own, histograms, first_slot + job, few, np.int64(-1))
                 for at in range(2 if offsets[-1] < histograms.shape[1] else 0):
                     histograms[slot, -1, at] = own[SQUARES + at]
-    share(board, n_jobs * search[-1], _scan_features, (nodes, work, gains, search))
-    share(board, len(gains), _choose_split, (nodes, first_node, gains, search, rows, choice))
+    share(board, n_jobs * n_parts, _scan_features, (nodes, work, gains, search))
+    share(board, n_nodes, _choose_split, (nodes, first_node, gains, search, rows, choice))
 
 
 @routine
@@ -88,12 +97,12 @@ def _bins_of(histograms: Array, slot: int, first_bin: int) -> Pointer:
 
 @routine
 def _scan_features(
-    task: int, thread: int, nodes: Array, work: Work, gains: Array, search: Any
+    task: int, thread: int, nodes: Array, work: Work, gains: Pointer, search: Any
 ) -> None:
     """Derives the bins that were not built, and writes to ``gains`` [nodes, features]."""
     first_node, n_jobs, paired, first_slot = work
     scratch, histograms, offsets, n_parts = search[0], search[1], search[2], search[-1]
-    n_features, n_statistics = gains.shape[1], histograms.shape[2]
+    n_features, n_statistics = len(offsets) - 1, histograms.shape[2]
     spare = pointer(scratch, thread * SCRATCH_WORDS)
     job, part = task % n_jobs, task // n_jobs  # so a thread keeps to the same features
     for feature in range(part * n_features // n_parts, (part + 1) * n_features // n_parts):
@@ -107,7 +116,7 @@ def _scan_features(
             if node[layout.SLOT] != first_slot + job:
                 for at in range(n_codes * n_statistics):
                     bins[at] -= built[at]
-            gains[index, feature] = _score(node, index, feature, search, spare)[1]
+            gains[index * n_features + feature] = _score(node, index, feature, search, spare)[1]
 
 
 @routine
@@ -130,7 +139,7 @@ def _choose_split(
     thread: int,
     nodes: Array,
     first_node: int,
-    gains: Array,
+    gains: Pointer,
     search: Any,
     rows: Any,
     choice: Any,
@@ -138,7 +147,7 @@ def _choose_split(
     """Overwrites the node's fields from GAIN on."""
     scratch, histograms, offsets, _, packed = search[:5]
     n_drawn, all_lowest, all_highest, sets, set_words = choice
-    node, n_features = node_at(nodes, first_node + index), gains.shape[1]
+    node, n_features = node_at(nodes, first_node + index), len(offsets) - 1
     for field in range(layout.GAIN, layout.N_FIELDS):
         node[field] = NO_GAIN if field == layout.GAIN else 0
     if not is_impure(node, rows[0], rows[1], packed, rows[2]):

@@ -80,7 +80,8 @@ def split_rows(
     arrays = ranks.by_feature.view(np.uint8), ranks.by_row.view(np.uint8), *ranks[1:4], *arrays
 
     sizes = on.part_sizes(n_rows, n_columns, n_outputs, n_channels, level_codes)
-    desks = backend.spare_bytes(8 * team.n_threads * (on.HEAD_WORDS + sum(sizes))).view(np.int64)
+    n_words = team.n_threads * (on.HEAD_WORDS + sum(sizes))
+    desks = backend.spare_words(n_words)[:n_words]
     tasks = np.zeros((TASKS_PER_THREAD * team.n_threads, TASK_WORDS), np.int64)
     span = work.first_node, work.first_node + work.n_nodes
     # Numba is slow to type a program inside a tuple.

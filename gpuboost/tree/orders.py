@@ -14,6 +14,7 @@ from gpuboost.tree.grown import Grown
 # expanded. Gains are compared by their bits, in which 2**52 is a factor of two.
 BAR_MARGIN = 2**49
 BEST_MARGIN = 2**51
+FEW_NODES = 256  # room for this many is made at once
 
 
 class TreeShape(NamedTuple):
@@ -79,12 +80,18 @@ class BestFirst:
     def __init__(self, backend: Backend, max_depth: int, max_leaves: int, bars: Array) -> None:
         self.backend, self.bars, self.limits = backend, bars, (max_depth, max_leaves - 1)
         self.replay = backend.compiled(_replay)
+        self.picked, self.waiting = np.empty(FEW_NODES, np.bool_), np.empty(FEW_NODES, np.int64)
 
     def next_parents(self, nodes: Array, n_nodes: int) -> Array | None:
         host = self.backend.to_host(nodes[:n_nodes, :])
-        self.picked, parents = np.zeros(n_nodes, np.bool_), np.empty(n_nodes, np.int64)
-        if n_parents := self.replay(host, self.limits, self.bars, self.picked, parents):
-            return self.backend.from_host(parents[:n_parents])
+        if len(self.waiting) < n_nodes:
+            self.picked, self.waiting = (
+                np.empty(4 * n_nodes, np.bool_),
+                np.empty(4 * n_nodes, np.int64),
+            )
+        if n_parents := self.replay(host, self.limits, self.bars, self.picked, self.waiting):
+            return self.backend.from_host(self.waiting[:n_parents])
+        self.picked = self.picked[:n_nodes]
         # Rows need not be sent down the splits that lost.
         self.host = host.copy()
         self.host[~self.picked, GAIN] = NO_GAIN
@@ -100,6 +107,8 @@ def _replay(
 ) -> int:
     """Mark the nodes that best-first order picks. Lists those to expand now, and counts them."""
     (max_depth, max_splits), n_picks, n_waiting = limits, 0, 0
+    for node in range(len(nodes)):
+        picked[node] = False
     for tree in range(len(bars)):
         queue = [(-nodes[tree, GAIN], nodes[tree, KEY], tree)]
         stop, first_waiting, best, least = n_picks + max_splits, n_waiting, 0, 2**63 - 1
