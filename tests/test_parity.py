@@ -77,7 +77,7 @@ def test_layouts(target, layout):
 
 def test_forests_that_differ_in_one_bit_are_unequal():
     X, y = make_table(50, 2)
-    first, second = fit(X, y).forest_, fit(X, y).forest_
+    first, second = (fit(X, y, categorical_features=[0]).forest_ for _ in range(2))
     for array in (*second.trees, second.baseline):
         assert first == second
         array.view(np.uint8)[-1] ^= 1

@@ -144,6 +144,8 @@ def test_sizes_of_blocks_do_not_show(target, name, monkeypatch):
         monkeypatch.setattr(module, "ENTRIES_AT_ONCE", 100)
     monkeypatch.setattr(sparse_walk, "BLOCK_BYTES", 1000)
     assert_like_dense(target, name, *make_sparse(80, 40), max_features=2, n_estimators=2)
+    medians = {"criterion": "absolute_error", "max_depth": 4}
+    assert_like_dense(target, "DecisionTreeRegressor", *make_sparse(80, 40), **medians)
 
 
 @on("cpu-1", "cpu-3")

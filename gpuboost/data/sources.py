@@ -43,7 +43,9 @@ class Source(NamedTuple):
 def open_table(X: Any) -> Source:
     """No column is converted until it is read."""
     if is_sparse(X) and isinstance(X := sparse_block(X), SparseTable):
-        return Source(X.shape, lambda at: read_array(X[:, [at]].toarray()[:, 0]), None, X, X.gpu)
+        return Source(
+            X.shape, lambda at: read_array(X.exact()[:, [at]].toarray()[:, 0]), None, X, X.gpu
+        )
     if gpu_of(X) is not None:
         array = as_gpu_array(X, "X")
         if array.ndim != 2 or array.size == 0:

@@ -15,10 +15,8 @@ from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import Array, Entries, key_limits
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.bins import PROBES_PER_BIN, WEIGHT_BITS
-from gpuboost.data.sparse_tables import refuse_categories
+from gpuboost.data.sparse_tables import check_size, refuse_categories
 from gpuboost.formulas.elementary import sort_key
-
-MAX_BINS_IN_ALL = 2**31 - 1
 
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
@@ -52,11 +50,7 @@ def encode_entries(
     outliers: Array | None = None,
 ) -> Entries:
     """As ``encode_table`` and ``rank_table`` do for a dense table."""
-    if X.nnz + 2 * X.shape[1] > MAX_BINS_IN_ALL:
-        raise ValueError(
-            f"X has {X.nnz:,} stored entries and {X.shape[1]:,} columns; the entries plus twice "
-            f"the columns must not pass {MAX_BINS_IN_ALL:,}."
-        )
+    check_size(X)
     refuse_categories(is_categorical)
     X = X if X.has_sorted_indices else X.sorted_indices()  # a choice of columns may not be
     runs = _sort_columns(X)

@@ -14,6 +14,7 @@ from gpuboost.backends.sparse import SparseTable
 # stored entry. It also serves tables that are small anyway.
 CELLS_PER_ENTRY = 5
 FREE_CELLS = 2**18
+MAX_BINS_IN_ALL = 2**31 - 1
 
 
 def is_sparse(X: Any) -> bool:
@@ -33,7 +34,16 @@ def sparse_block(X: Any) -> Array:
     # The bins of a dense column take as much as this many more rows.
     if (n_rows + 2 * MAX_CODES) * n_columns > CELLS_PER_ENTRY * table.nnz + FREE_CELLS:
         return table
-    return table.toarray() if gpu is None else to_gpu(table.toarray(), gpu)
+    dense = table.exact().toarray()
+    return dense if gpu is None else to_gpu(dense, gpu)
+
+
+def check_size(table: SparseTable) -> None:
+    if table.nnz + 2 * table.shape[1] > MAX_BINS_IN_ALL:
+        raise ValueError(
+            f"X has {table.nnz:,} stored entries and {table.shape[1]:,} columns; the entries plus "
+            f"twice the columns must not pass {MAX_BINS_IN_ALL:,}."
+        )
 
 
 def blank_columns(table: SparseTable) -> NDArray[np.bool_]:

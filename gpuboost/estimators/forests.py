@@ -91,7 +91,7 @@ class _Forest(members.MemberList, CartEstimator):
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
         check_is_fitted(self)
-        total = np.sum([tree.feature_importances_ for tree in self.estimators_], axis=0)
+        total: Any = sum(tree.feature_importances_ for tree in self.estimators_)
         return np.asarray(total / (math.fsum(total) or 1.0))
 
     def apply(self, X: Any) -> Array:

@@ -13,11 +13,12 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import as_gpu_array, gpu_of, on_host
 from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array
+from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.columns import TableError
 from gpuboost.data.recoding import learn_table, read_table
 from gpuboost.data.schema import Schema
 from gpuboost.data.sources import host_series, open_table, series_of
-from gpuboost.data.sparse_tables import is_sparse, refuse_categories
+from gpuboost.data.sparse_tables import check_size, is_sparse, refuse_categories
 from gpuboost.estimators import features, parameters
 from gpuboost.estimators.handover import ReadTable
 from gpuboost.estimators.labels import exact_array, refuse_continuous, sort_labels
@@ -49,6 +50,8 @@ def check_table(estimator: Any, X: Any, fitting: bool, sample_weight: Any = None
     if n_columns > MAX_COLUMNS:
         raise ValueError(f"X has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}.")
     if fitting:
+        if isinstance(source.block, SparseTable):
+            check_size(source.block)  # before anything is allocated for each column
         is_marked = features.marked_columns(marks, n_columns, source.names)
         if is_sparse(X):  # even if it has been made dense, so that its size does not decide
             refuse_categories(is_marked)
@@ -83,7 +86,8 @@ def _host_column(values: Any, name: str) -> NDArray[Any]:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values; none may be missing.")
     if sparse.issparse(values):
-        raise TableError(f"sparse multilabel-indicator for {name} is not supported.")
+        what = "multilabel-indicator for y" if name == "y" else name
+        raise TableError(f"sparse {what} is not supported. Pass a dense array.")
     if len(series := series_of(values)) == 1:
         return _host_column(series[0], name)[:, None]
     values = host_series(values)

@@ -6,7 +6,6 @@ from scipy import sparse
 
 from gpuboost.backends.host import HostBackend
 from gpuboost.backends.sparse import SparseTable
-from gpuboost.data import sparse_bins
 from gpuboost.data.bins import find_bins
 from gpuboost.data.sparse_bins import encode_entries
 
@@ -60,6 +59,6 @@ def test_bins_and_codes(dtype, max_bins, n_outliers, weighted):
 
 
 def test_more_bins_than_an_int32_can_number_are_refused(monkeypatch):
-    monkeypatch.setattr(sparse_bins, "MAX_BINS_IN_ALL", 14)
+    monkeypatch.setattr("gpuboost.data.sparse_tables.MAX_BINS_IN_ALL", 14)
     with pytest.raises(ValueError, match="5 stored entries and 5 columns"):
         encode(sparse.eye_array(5))

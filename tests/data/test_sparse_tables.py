@@ -85,10 +85,25 @@ def test_only_small_or_full_tables_are_made_dense():
     assert isinstance(sparse_block(sparse.csr_array(np.ones((2, 5000)))), SparseTable)
 
 
-def out_of_range():
-    X = sparse.csr_array(np.eye(3))
-    X.indices[1] = 3
-    return X
+@pytest.mark.parametrize(
+    ("layout", "field", "value"),
+    [
+        *(("csr", "indices", value) for value in (3, -1)),
+        *(("csc", "indptr", value) for value in (0, 10**8)),
+        *(("coo", field, value) for field in ("row", "col") for value in (3, -1, 10**8)),
+        ("csr", "indptr", 0),
+        ("bsr", "indices", 10**8),
+        ("lil", "rows", [10**8]),
+        ("lil", "rows", [0, 1, 2]),
+    ],
+)
+def test_indices_out_of_place_are_refused(layout, field, value):
+    X, y = sparse.csr_array(np.eye(3)).asformat(layout), np.arange(3.0)
+    model = fit(X, y)
+    getattr(X, field)[-1] = value
+    for call in (lambda: fit(X, y), lambda: model.predict(X)):
+        with pytest.raises(ValueError, match="not a valid sparse matrix"):
+            call()
 
 
 @pytest.mark.parametrize(
@@ -99,7 +114,8 @@ def out_of_range():
         (sparse.csr_array(np.eye(3) * 1j), "Complex"),
         (sparse.coo_array((2**31, 2)), "limit on either side"),
         (sparse.coo_array((3, 2**31)), "limit on either side"),
-        (out_of_range(), "not a valid sparse matrix"),
+        (sparse.csr_array((3, 2**30)), "plus twice the columns"),
+        (sparse.csr_array(([], [], [0, 10**8, 0, 0]), (3, 3)), "indptr must not decrease"),
     ],
 )
 def test_bad_tables_are_refused(X, message):
@@ -130,6 +146,14 @@ def test_a_model_with_categories_predicts_on_a_sparse_table(target, name):
     model = small(name, categorical_features=[3]).fit(dense, y)
     dense[:5, 3] = 7
     assert_same(answers(model, sparse.csc_array(dense)), answers(model, dense))
+
+
+@pytest.mark.parametrize("n_columns", [2, 5000])
+def test_long_ids_in_a_sparse_table_stay_apart(n_columns):
+    dense, y = np.zeros((4, n_columns), np.int64), np.arange(4.0)
+    dense[:, 0] = 2**60 + np.arange(4)
+    model = small("DecisionTreeRegressor", categorical_features=[0]).fit(dense, y)
+    assert model.predict(sparse.csr_array(dense)).tolist() == y.tolist()
 
 
 def test_categories_cannot_be_fitted_on_a_sparse_table(request):

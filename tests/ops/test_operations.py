@@ -16,6 +16,7 @@ from .watching import (
     CART_OPERATIONS,
     LEAF_AND_DRAW_OPERATIONS,
     OPERATIONS,
+    SPARSE_OPERATIONS,
     compare_on,
     jobs_of,
     statistics_by_row,
@@ -38,7 +39,7 @@ def compare_fit(backend, X, y, weights=None, **parameters):
             histograms.append(call.before)
 
     watch_fit(check, X, y, weights, **parameters)
-    assert names == set(OPERATIONS) - CART_OPERATIONS - LEAF_AND_DRAW_OPERATIONS
+    assert names == set(OPERATIONS) - CART_OPERATIONS - LEAF_AND_DRAW_OPERATIONS - SPARSE_OPERATIONS
     return histograms
 
 
@@ -153,7 +154,7 @@ def test_kernels_stand_in_for_the_hot_operations(backend):
     offered = {name for name in OPERATIONS if hasattr(backend.kernels, name)}
     assert offered >= {"encode", "histogram", "split_histograms", "partition", "traverse"}
     assert offered >= CART_OPERATIONS
-    assert offered >= LEAF_AND_DRAW_OPERATIONS or backend.name != "cpu"
+    assert offered == set(OPERATIONS) or backend.name != "cpu"
     for name in offered:
         kernel, definition = getattr(backend.kernels, name), OPERATIONS[name]
         assert [*inspect.signature(kernel).parameters] == [

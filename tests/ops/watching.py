@@ -19,16 +19,24 @@ from gpuboost.estimators import placement
 
 from ..support import assert_same_bits, fit
 
+
+def _is_dispatch(function):
+    return function.__code__.co_name == "dispatch"
+
+
 OPERATIONS = {
-    name: function
+    name: dispatch
     for module in pkgutil.iter_modules(gpuboost.ops.__path__)
     for name, function in vars(importlib.import_module(f"gpuboost.ops.{module.name}")).items()
-    if inspect.isfunction(function) and function.__code__.co_name == "dispatch"
+    if inspect.isfunction(function)
+    and _is_dispatch(dispatch := inspect.unwrap(function, stop=_is_dispatch))
 }
 # Those that boosting does not use.
 CART_OPERATIONS = {"split_rows", "find_leaves"}
 # Those that boosting does not use either, and that only the CPU has kernels for.
 LEAF_AND_DRAW_OPERATIONS = {"weigh_leaves", "leaf_means", "rows_at_points"}
+# tests/test_sparse_parity.py holds these to the dense operations.
+SPARSE_OPERATIONS = {"split_sparse_bins", "split_sparse_rows", "spread_splits", "walk_sparse"}
 
 
 class Call(NamedTuple):
