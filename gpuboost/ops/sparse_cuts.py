@@ -15,6 +15,7 @@ from gpuboost.formulas.hashing import KEY_RANGE, feature_priority
 from gpuboost.formulas.splitting import MISSING_CODE, NO_GAIN, left_is_heavier, midpoint
 from gpuboost.ops.groups import Groups, running_sum
 from gpuboost.ops.level_rows import CODE_RANGE
+from gpuboost.ops.split_rows import list_candidates
 
 # Bounds the temporary arrays.
 ENTRIES_AT_ONCE = 2**20
@@ -145,16 +146,9 @@ class SparseNodes(NamedTuple):
         backend, xp, n_pairs = self.rows.backend, self.rows.backend.xp, node.shape[0]
         order = xp.argsort(keys, stable=False)
         keys, source = keys[order], source[order]
-        starts = xp.searchsorted(keys, xp.arange(n_pairs + 1) * CODE_RANGE)
-        presents = xp.searchsorted(keys, xp.arange(n_pairs) * CODE_RANGE + 1)
+        starts, presents, has_missing, last, side = list_candidates(backend, keys, n_pairs)
         (lumps,) = xp.nonzero(source == self.row.shape[0])
         lump_at = Groups(backend, keys[lumps] // CODE_RANGE, n_pairs).max(lumps, 0)
-        ends_run = xp.concat([keys[1:] != keys[:-1], xp.ones(1, dtype=xp.bool)])
-        (last,) = xp.nonzero(ends_run & (keys % CODE_RANGE != MISSING_CODE))
-        has_missing = presents > starts[:-1]
-        again = last[has_missing[keys[last] // CODE_RANGE]]
-        side = xp.concat([xp.zeros_like(last), xp.ones_like(again)])
-        last = xp.concat([last, again])
 
         pair, code = keys[last] // CODE_RANGE, keys[last] % CODE_RANGE
         low = xp.where(side == 1, starts[pair], presents[pair])

@@ -245,14 +245,7 @@ class _Search(NamedTuple):
         keys = pairs.owner * CODE_RANGE + code
         order = xp.argsort(keys, stable=False)
         keys, source = keys[order], source[order]
-        starts = xp.searchsorted(keys, xp.arange(n_pairs + 1) * CODE_RANGE)
-        presents = xp.searchsorted(keys, xp.arange(n_pairs) * CODE_RANGE + 1)
-        ends_run = xp.concat([keys[1:] != keys[:-1], xp.ones(1, dtype=xp.bool)])
-        (last,) = xp.nonzero(ends_run & (keys % CODE_RANGE != MISSING_CODE))
-        has_missing = presents > starts[:-1]
-        again = last[has_missing[keys[last] // CODE_RANGE]]
-        side = xp.concat([xp.zeros_like(last), xp.ones_like(again)])
-        last = xp.concat([last, again])
+        starts, presents, has_missing, last, side = list_candidates(backend, keys, n_pairs)
 
         pair = keys[last] // CODE_RANGE
         node, begin, end, high = pair // n_turns, starts[pair], starts[pair + 1], last + 1
@@ -275,6 +268,23 @@ class _Search(NamedTuple):
 
     def _weights_before(self, source: Array) -> Array:
         return running_sum(self.backend, self.rows.weight[source])
+
+
+def list_candidates(backend: Backend, keys: Array, n_pairs: int) -> tuple[Array, ...]:
+    """From the sorted keys ``pair * CODE_RANGE + code`` of some entries.
+
+    By pair: where its entries start, where its present ones do, and whether any is missing.
+    By candidate: the last entry that goes left, and 1 if the missing ones go with it.
+    """
+    xp = backend.xp
+    starts = xp.searchsorted(keys, xp.arange(n_pairs + 1) * CODE_RANGE)
+    presents = xp.searchsorted(keys, xp.arange(n_pairs) * CODE_RANGE + 1)
+    ends_run = xp.concat([keys[1:] != keys[:-1], xp.ones(1, dtype=xp.bool)])
+    (last,) = xp.nonzero(ends_run & (keys % CODE_RANGE != MISSING_CODE))
+    has_missing = presents > starts[:-1]
+    again = last[has_missing[keys[last] // CODE_RANGE]]
+    side = xp.concat([xp.zeros_like(last), xp.ones_like(again)])
+    return starts, presents, has_missing, xp.concat([last, again]), side
 
 
 def _fold_channels(
