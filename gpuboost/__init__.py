@@ -5,15 +5,14 @@ from gpuboost.backends.cuda.memory import GpuMemoryError
 from gpuboost.config import config_context
 from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from gpuboost.estimators.bagging import BaggingClassifier, BaggingRegressor
+from gpuboost.estimators.boosted_classifier import GradientBoostingClassifier
+from gpuboost.estimators.boosted_regressor import GradientBoostingRegressor
+from gpuboost.estimators.callbacks import Checkpoint, LogScores
 from gpuboost.estimators.forests import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
-)
-from gpuboost.estimators.gradient_boosting import (
-    GradientBoostingClassifier,
-    GradientBoostingRegressor,
 )
 from gpuboost.estimators.trees import (
     DecisionTreeClassifier,
@@ -29,6 +28,7 @@ __all__ = [
     "AdaBoostRegressor",
     "BaggingClassifier",
     "BaggingRegressor",
+    "Checkpoint",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "ExtraTreeClassifier",
@@ -39,6 +39,7 @@ __all__ = [
     "GpuUnavailableError",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
+    "LogScores",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "config_context",

@@ -6,6 +6,8 @@ from gpuboost.backends.cpu.encode import column_keys, encode
 from gpuboost.backends.cpu.histogram import _histogram, histogram
 from gpuboost.backends.cpu.leaves import leaf_means, weigh_leaves
 from gpuboost.backends.cpu.partition import assign_leaves, partition
+from gpuboost.backends.cpu.quantiles import *  # noqa: F403
+from gpuboost.backends.cpu.ranking import *  # noqa: F403
 from gpuboost.backends.cpu.sparse_bins import _split_sparse_bins, split_sparse_bins
 from gpuboost.backends.cpu.sparse_rows import _split_sparse_rows, split_sparse_rows
 from gpuboost.backends.cpu.sparse_spread import spread_splits
@@ -14,6 +16,7 @@ from gpuboost.backends.cpu.split import split_histograms
 from gpuboost.backends.cpu.split_rows import _split_rows, split_rows
 from gpuboost.backends.cpu.team import Team
 from gpuboost.backends.cpu.traverse import find_leaves, traverse
+from gpuboost.backends.cpu.vector_leaves import *  # noqa: F403
 from gpuboost.backends.cpu.weighted_draws import rows_at_points
 
 __all__ = [

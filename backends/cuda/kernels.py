@@ -7,9 +7,12 @@ import numpy as np
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.driver import SHARED_BYTES
 from gpuboost.backends.cuda.launcher import DEFAULT_SHARED_BYTES, Kernel, kernel
+from gpuboost.backends.cuda.quantiles import *  # noqa: F403
+from gpuboost.backends.cuda.ranking import *  # noqa: F403
 from gpuboost.backends.cuda.split_rows import most_codes
 from gpuboost.backends.cuda.split_rows import split_rows as split_rows
 from gpuboost.backends.cuda.translate import Operand, elementwise_source, fixed_source
+from gpuboost.backends.cuda.vector_leaves import *  # noqa: F403
 from gpuboost.backends.layout import (
     MAX_CODES,
     ROW_NUMBER,

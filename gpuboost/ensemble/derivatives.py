@@ -57,16 +57,16 @@ class Derivatives:
         self.backend, self.loss, self.y, self.weighted = backend, loss, y, weighted
         self.leaf_hessian = loss.newton_hessian if newton else loss.hessian
         self.split_hessian = self.leaf_hessian if newton else unit_hessian
-        self.wide_bits = wide_bits(y.shape[0])
-        xp, size = backend.xp, loss.n_outputs * y.shape[0]
+        self.wide_bits = wide_bits(y.shape[1])
+        xp, size = backend.xp, loss.n_outputs * y.shape[1]
         memory = backend.empty((size + POOLED_ROWS,), xp.float64)
         memory[size:] = 0.0  # which adds no loss
         self.gradients = xp.reshape(memory[:size], (loss.n_outputs, -1), copy=False)
         step = -(-size // POOLED_ROWS)
         self._pools = [memory[at * step : (at + 1) * step][None, :] for at in range(POOLED_ROWS)]
-        self._formula = statistics.gradient_and_peaks(
-            loss.gradient, self.split_hessian, self.leaf_hessian
-        )
+        self.factors: Any = loss.hessian_factor
+        if loss.derivatives is not None:
+            self.factors = backend.empty(self.gradients.shape, xp.float64)
         self._exponents = b""
         # A leaf's count and weight get sums of their own only where the hessian's will not do.
         curved = self.leaf_hessian is not unit_hessian
@@ -77,13 +77,14 @@ class Derivatives:
         """``weights`` is an array [1, N] or a float."""
         backend, loss, self.weights = self.backend, self.loss, weights
         inputs = loss.gradient_inputs(backend, raw, self.y, self.gradients)
-        self.peaks = map_rows(
-            backend,
-            self._formula,
-            (weights, loss.hessian_factor, *inputs),
-            (self.gradients,),
-            "max",
-        )
+        hessians, outputs = (self.split_hessian, self.leaf_hessian), [self.gradients]
+        if loss.derivatives is None:
+            formula = statistics.gradient_and_peaks(loss.gradient, *hessians)
+            inputs = self.factors, *inputs
+        else:
+            formula = statistics.derivatives_and_peaks(loss.derivatives, *hessians)
+            outputs.append(self.factors)
+        self.peaks = map_rows(backend, formula, (weights, *inputs), tuple(outputs), "max")
         self.host_peaks = peaks = backend.to_host(self.peaks)
         # The scales seldom change, and then stay the same object.
         if (exponents := (peaks >> 52).tobytes()) != self._exponents:
@@ -97,7 +98,8 @@ class Derivatives:
     def inputs(self, trees: slice, hessian: int) -> tuple[Any, ...]:
         """The first inputs of every formula of statistics."""
         peaks = self.peaks[GRADIENT, trees], self.peaks[hessian, trees]
-        return self.gradients[trees, :], self.weights, self.loss.hessian_factor, *peaks
+        factors = self.factors if self.loss.derivatives is None else self.factors[trees, :]
+        return self.gradients[trees, :], self.weights, factors, *peaks
 
     def write_response(self, trees: slice, weights: Array, values: Array) -> None:
         """Overwrite these [T, N] with the trees' least-squares problem, in ``scales.unit``."""
@@ -121,7 +123,7 @@ class Derivatives:
 
     def sum_by_leaf(self, trees: slice, leaves: Array, n_labels: int) -> NDArray[np.int64]:
         """Wide steps [n_labels, any]: the gradient, the hessian, and what else ``totals`` needs."""
-        short = self.wide_bits <= 51 and self.y.shape[0] >= MIN_NARROW_ROWS
+        short = self.wide_bits <= 51 and self.y.shape[1] >= MIN_NARROW_ROWS
         formula = statistics.wide_statistics(self.leaf_hessian, self._sums_counts, short)
         inputs = (*self.inputs(trees, LEAF_HESSIAN), self.wide_bits)
         if self._sums_weights:

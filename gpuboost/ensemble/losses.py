@@ -1,36 +1,47 @@
-"""Each loss as boosting needs it: a first score, the formulas of its derivatives, a link."""
+"""A loss as boosting needs it: a first score, the formulas of its derivatives, a link.
+
+Raw scores are [K, N]. Targets ``y`` have a line for each output, or one for all.
+"""
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import Array
+from gpuboost.ensemble.scores import Scorer
 from gpuboost.formulas import losses
-from gpuboost.formulas.elementary import log
 from gpuboost.formulas.impurities import squared_error
 from gpuboost.formulas.kinds import Formula
-from gpuboost.ops.elementwise import map_rows
-from gpuboost.ops.sums import exact_mean, exact_sum
+from gpuboost.formulas.statistics import gradient_alone
+from gpuboost.ops.sums import exact_mean
 
 # A target is an outlier if it lies this many mean distances from the mean.
 OUTLIER_DISTANCES = 64
 
 
 class Loss(ABC):
+    # The estimator's ``loss``, and its ``_loss_parameters``. They are enough to make this again.
+    name: Any
+    arguments: Mapping[str, Any]
     n_outputs = 1
+    link = "identity"  # a warm start may change the loss, but not this
+    is_joint = False  # whether a row has one loss, and not the mean of one for each output
+    is_additive = False  # whether it depends only on ``y - raw``
     value: Formula
     gradient: Formula
     hessian: Formula  # for update="gradient"
     newton_hessian: Formula
     hessian_factor = 1.0
+    # Gives the gradient and each row's own ``hessian_factor``, if the loss needs that.
+    derivatives: Formula | None = None
     max_step = math.inf
     max_line_step = math.inf
-    constants: tuple[float, ...] = ()  # the last inputs of ``value`` and ``gradient``
+    constants: tuple[Any, ...] = ()  # the last inputs of ``value`` and ``gradient``
     # The loss times ``unit**degree``, from a gradient of size up to ``max_gradient``, if it can be
     # had that way. It must stay under 64 wherever ``abs(gradient * unit) < 1``.
     value_of_gradient: Formula | None = None
@@ -42,141 +53,87 @@ class Loss(ABC):
     def baseline(self, backend: Backend, y: Array, weights: Array | None) -> NDArray[np.float64]:
         """The constant raw scores [K] of least loss."""
 
+    def check_targets(self, backend: Backend, y: Array, name: str) -> None:  # noqa: B027
+        """Raise if a target is outside the domain."""
+
+    def for_rows(self, backend: Backend, y: Array, weights: Array | None) -> Self:
+        """This loss, or a copy with what it keeps about these rows. Do so before scoring them."""
+        return self
+
+    def start_round(  # noqa: B027
+        self, backend: Backend, raw: Array, y: Array, weights: Array | None
+    ) -> None:
+        """Set ``constants``, if they follow the scores. Held-out rows have one start only."""
+
+    def scorer(self, backend: Backend, y: Array, weights: Array | None) -> Scorer:
+        return Scorer(backend, self, y, weights)
+
     def outliers(self, backend: Backend, y: Array, weights: Array | None) -> Array | None:
         """Rows that trees must be able to set apart, or their error would spread to the rest."""
         return None
 
     def value_inputs(self, backend: Backend, raw: Array, y: Array) -> tuple[Any, ...]:
-        return raw, y[None, :], *self.constants
+        return raw, y, *self.constants
 
     def gradient_inputs(
         self, backend: Backend, raw: Array, y: Array, scratch: Array
     ) -> tuple[Any, ...]:
-        """The inputs of ``gradient``. It may overwrite ``scratch``, shaped like ``raw``."""
-        return raw, y[None, :], *self.constants
+        """Those of ``gradient`` and ``derivatives``. It may overwrite ``scratch`` [K, N]."""
+        return raw, y, *self.constants
 
     def along(
         self, backend: Backend, raw: Array, y: Array, output: int
-    ) -> tuple[Formula, tuple[Any, ...]]:
-        """The gradient when one output alone moves, and its inputs, of which the first moves."""
-        return self.gradient, self.value_inputs(backend, raw, y)
+    ) -> tuple[Formula, tuple[Any, ...]] | None:
+        """The gradient when one output alone moves, and its inputs, of which the first moves.
+
+        None if no formula of one row gives it.
+        """
+        return self.gradient, lines_of((raw, y, *self.constants), output)
+
+    def limit_steps(self, steps: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Leaves' Newton steps, made safe. A larger step never comes out smaller."""
+        return np.minimum(np.maximum(steps, -self.max_step), self.max_step)
+
+    def predictions(self, backend: Backend, raw: Array) -> Array:
+        """A regressor's outputs [K, N]. It may overwrite ``raw``."""
+        return raw
+
+    def scores_of(self, predictions: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The inverse of ``predictions``, on the host."""
+        return predictions
+
+    def _use_derivatives(self, formula: Formula, newton: Formula = losses.stored_hessian) -> None:
+        self.derivatives, self.gradient = formula, gradient_alone(formula)
+        self.hessian, self.newton_hessian = losses.stored_hessian, newton
+
+
+def lines_of(inputs: tuple[Any, ...], output: int) -> tuple[Any, ...]:
+    """The inputs of ``map_rows`` for one output alone."""
+    return tuple(
+        each[output : output + 1, ...] if getattr(each, "ndim", 0) and each.shape[0] > 1 else each
+        for each in inputs
+    )
+
+
+def means_of(backend: Backend, lines: Array, weights: Array | None) -> NDArray[np.float64]:
+    return np.array([exact_mean(backend, line, weights) for line in backend.xp.unstack(lines)])
 
 
 class SquaredError(Loss):
-    degree = 2
+    degree, is_additive = 2, True
 
-    def __init__(self) -> None:
+    def __init__(self, n_outputs: int = 1) -> None:
+        self.n_outputs = n_outputs
         self.value, self.value_of_gradient = squared_error, losses.squared_error_of_gradient
         self.gradient = losses.squared_error_gradient
         self.hessian = self.newton_hessian = losses.unit_hessian
 
     def baseline(self, backend: Backend, y: Array, weights: Array | None) -> NDArray[np.float64]:
-        return np.array([exact_mean(backend, y, weights)])
+        return means_of(backend, y, weights)
 
     def outliers(self, backend: Backend, y: Array, weights: Array | None) -> Array | None:
-        distances = backend.xp.abs(
-            y / 2 - exact_mean(backend, y, weights) / 2
-        )  # halves cannot overflow
-        limit = OUTLIER_DISTANCES * exact_mean(backend, distances, weights)
-        (rows,) = backend.xp.nonzero(distances > limit)
+        xp, centres = backend.xp, backend.from_host(means_of(backend, y, weights))
+        distances = xp.abs(y / 2 - centres[:, None] / 2)  # halves cannot overflow
+        limits = backend.from_host(OUTLIER_DISTANCES * means_of(backend, distances, weights))
+        (rows,) = xp.nonzero(xp.any(distances > limits[:, None], axis=0))
         return rows if rows.shape[0] else None
-
-
-class ClassLoss(Loss):
-    """``y`` holds class numbers. Two classes share one raw score; more have one each."""
-
-    n_classes = 2
-    log_odds_per_score = 1.0
-    # A tree that makes no mistake would have no finite step.
-    max_line_step = 16.0
-
-    def baseline(self, backend: Backend, y: Array, weights: Array | None) -> NDArray[np.float64]:
-        xp = backend.xp
-        totals = [
-            float(int(xp.count_nonzero(y == label)))
-            if weights is None
-            else exact_sum(backend, weights * xp.astype(y == label, xp.float64), 1)
-            for label in range(self.n_classes)
-        ]
-        return self.scores_for(np.array(totals)[:, None] / math.fsum(totals))[:, 0]
-
-    def scores_for(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Raw scores [K, N] from probabilities [classes, N]. They are finite for a share of 0."""
-        logs: NDArray[np.float64] = HOST.evaluate(log, np.maximum(shares, 2.0**-52))
-        if self.n_classes == 2:
-            return (logs[1:] - logs[:1]) / self.log_odds_per_score
-        return logs - sum(logs) / len(logs)
-
-    def probabilities(self, backend: Backend, raw: Array) -> Array:
-        """float64[N, classes] from raw scores [K, N]."""
-        parts = backend.empty((self.n_classes, raw.shape[1]), backend.xp.float64)
-        if self.n_classes == 2:
-            inputs = raw, self.log_odds_per_score
-            map_rows(backend, losses.both_sigmoids, inputs, (parts[:1, :], parts[1:, :]))
-        else:
-            parts /= _softmax_parts(backend, raw, parts)[1]
-        return parts.T
-
-
-class Exponential(ClassLoss):
-    log_odds_per_score = 2.0
-
-    def __init__(self) -> None:
-        self.value, self.value_of_gradient = losses.exponential, losses.exponential_of_gradient
-        self.gradient = losses.exponential_gradient
-        self.hessian = self.newton_hessian = losses.exponential_hessian
-
-
-class LogLoss(ClassLoss):
-    """For two classes."""
-
-    # Only keeps scores finite where hessians underflow.
-    max_step = 2.0**52
-    # Nearer to 1, a gradient has too few digits of the right class's probability.
-    max_gradient = 1 - 2.0**-30
-    pools_rows = True
-
-    def __init__(self) -> None:
-        self.value, self.gradient = losses.binary_deviance, losses.binary_gradient
-        self.value_of_gradient = losses.binary_deviance_of_gradient
-        self.hessian, self.newton_hessian = losses.log_loss_hessian, losses.guarded_log_loss_hessian
-
-
-class MulticlassLogLoss(LogLoss):
-    def __init__(self, n_classes: int) -> None:
-        super().__init__()
-        self.n_classes = self.n_outputs = n_classes
-        self.value, self.gradient = losses.multiclass_log_loss, losses.multiclass_gradient
-        self.value_of_gradient = losses.multiclass_log_loss_of_gradient
-        self.hessian_factor = n_classes / (n_classes - 1)
-
-    def value_inputs(self, backend: Backend, raw: Array, y: Array) -> tuple[Any, ...]:
-        xp = backend.xp
-        own = raw[xp.astype(y, xp.int64), xp.arange(y.shape[0])][None, :]
-        return own, *_softmax_parts(backend, raw, backend.empty(raw.shape, xp.float64))
-
-    def gradient_inputs(
-        self, backend: Backend, raw: Array, y: Array, scratch: Array
-    ) -> tuple[Any, ...]:
-        _, denominator = _softmax_parts(backend, raw, scratch)
-        return scratch, denominator, y[None, :], backend.xp.arange(self.n_classes)
-
-    def along(
-        self, backend: Backend, raw: Array, y: Array, output: int
-    ) -> tuple[Formula, tuple[Any, ...]]:
-        """One class against the rest is a two-class problem."""
-        xp = backend.xp
-        others = xp.take(raw, backend.from_host(np.delete(range(self.n_classes), output)), axis=0)
-        parts = _softmax_parts(backend, others, backend.empty(others.shape, xp.float64))
-        log_odds = -backend.evaluate(self.value, raw[output : output + 1, :], *parts)
-        return losses.binary_gradient, (log_odds, xp.astype(y == output, xp.uint8)[None, :])
-
-
-def _softmax_parts(backend: Backend, raw: Array, numerators: Array) -> tuple[Array, Array]:
-    """Overwrite ``numerators`` [K, N]. Returns the largest score and their sum, each [1, N]."""
-    largest = backend.xp.max(raw, axis=0, keepdims=True)
-    map_rows(backend, losses.softmax_numerator, (raw, largest), (numerators,))
-    total = numerators[:1, :] + numerators[1:2, :]
-    for label in range(2, raw.shape[0]):
-        total += numerators[label : label + 1, :]
-    return largest, total

@@ -104,7 +104,7 @@ class RoundTrees(ABC):
         backend, derivatives = self.backend, self.derivatives
 
         def rows_of(tree: int) -> tuple[Array, Array]:
-            both = backend.empty((2, derivatives.y.shape[0]), backend.xp.float64)
+            both = backend.empty((2, derivatives.y.shape[1]), backend.xp.float64)
             own = slice(trees.start + tree, trees.start + tree + 1)
             derivatives.write_response(own, both[:1, :], both[1:, :])
             return both[0, :], both[1, :]

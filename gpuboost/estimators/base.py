@@ -68,7 +68,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             self._fit(*arguments, **options)
             return self
         with fallback.on_cpu(), undone_on_failure(self):
-            self._fit(*map(on_host, arguments), **options)
+            self._fit(*map(on_host, arguments), **{k: on_host(v) for k, v in options.items()})
         return self
 
     def _check_for_prediction(self, X: Any) -> Array:

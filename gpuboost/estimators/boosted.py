@@ -1,10 +1,9 @@
-"""What the gradient boosting estimators share: the fit, raw scores and fitted attributes."""
+"""What the gradient boosting estimators share: raw scores, fitted attributes, and ``fit``."""
 
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,57 +13,85 @@ from sklearn.utils.validation import check_is_fitted
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.host import HostBackend
-from gpuboost.backends.layout import Array, Entries, Ranks
-from gpuboost.backends.sparse import SparseTable
-from gpuboost.data.ranks import rank_table
-from gpuboost.data.sparse_bins import encode_entries
-from gpuboost.data.table import Table, encode_table
-from gpuboost.ensemble.boosting import Booster, History, Settings
+from gpuboost.backends.layout import Array
+from gpuboost.data.schema import Schema
+from gpuboost.ensemble.boosting import History
 from gpuboost.ensemble.losses import Loss
-from gpuboost.ensemble.round_trees import TreeSettings
-from gpuboost.ensemble.scores import EarlyStopping, Rows
+from gpuboost.ensemble.validation import draw_held_out
 from gpuboost.estimators import handover, inputs, parameters
 from gpuboost.estimators.base import Estimator
-from gpuboost.estimators.boosted_members import Members, Stint, tree_parameters
-from gpuboost.estimators.boosted_report import Report
-from gpuboost.estimators.boosted_start import constant_init, fit_init, init_scores, scores_so_far
+from gpuboost.estimators.boosted_fit import Fit, Monitor
+from gpuboost.estimators.boosted_members import Members, Stint
+from gpuboost.estimators.boosted_parameters import SHARED_RULES
+from gpuboost.estimators.boosted_rows import Given, Rows, read_offset
+from gpuboost.estimators.boosted_start import constant_regressor, scores_of_values
+from gpuboost.estimators.callbacks import Callback
 from gpuboost.estimators.features import Features
-from gpuboost.estimators.notices import warn
-from gpuboost.estimators.placement import fitting_backend, like, sorting_backend
-from gpuboost.model.forest import Forest, Trees
+from gpuboost.estimators.placement import like
+from gpuboost.model.forest import Forest
 
 Finish = Callable[[Backend, Array], Array]
-Monitor = Callable[[int, Any, dict[str, Any]], Any]
-
-OPEN_SHARE = parameters.Rule(
-    "a number in (0, 1)", lambda value: parameters.SHARE.accepts(value) and value < 1
-)
 
 
 class GradientBoosting(Features, Estimator):
     forest_: Forest
-    _rules: ClassVar[dict[str, parameters.Rule]] = {
-        "criterion": parameters.one_of("deprecated", "squared_error", "friedman_mse"),
-        "min_impurity_split": parameters.either(parameters.NOT_NEGATIVE, parameters.NONE),
-        "validation_fraction": OPEN_SHARE,
-        "n_iter_no_change": parameters.either(parameters.integer(1), parameters.NONE),
-        "tol": parameters.NOT_NEGATIVE,
-        "max_bins": parameters.BINS_OR_NONE,
-        "update": parameters.one_of("gradient", "newton", "line_search"),
-    }
+    n_estimators_: int
+    _schema: Schema
+    _loss: Loss
+    _init: Any  # "zero", a fitted estimator, or the loss whose baseline the forest has
+    _stints: tuple[Stint, ...]
+    _members: Members
+    _rules: ClassVar[dict[str, parameters.Rule]] = SHARED_RULES
+    # Those that ``_make_loss`` needs, beside ``loss``.
+    _loss_parameters: ClassVar[tuple[str, ...]] = ()
+    # In a copy for a scorer: its table, and that table's raw scores on the host.
+    _known_scores: tuple[Any, NDArray[np.float64]] | None = None
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, monitor: Monitor | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        monitor: Monitor | None = None,
+        *,
+        offset: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        offset_val: Any = None,
+        callbacks: Sequence[Callback] | None = None,
     ) -> Self:
         """Fit to ``X`` (rows, columns), in which NaN means missing. Rows of weight 0 are ignored.
 
-        ``monitor(round, estimator, state)`` is called after each round, with the estimator fitted
-        so far, and ends the fit by returning True. ``state`` holds the training rows' ``y`` and a
-        copy of their ``raw_predictions``.
-
         A fit that fails or is interrupted leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            ``y`` may have a column for each output.
+        monitor : callable or None
+            As in scikit-learn, ``monitor(round, estimator, state)`` runs after each round, and ends
+            the fit by returning True. ``state`` holds the training rows' ``y`` and a copy of their
+            ``raw_predictions``.
+        offset : array (rows,) or (rows, raw scores), or None
+            Added to the raw scores. Under a log link, pass the logarithm of the exposure.
+        X_val, y_val, sample_weight_val, offset_val
+            Validation rows, for ``validation_score_`` and for ``n_iter_no_change``.
+        callbacks : list of callables, or None
+            Each runs after each round, gets a ``Round``, and ends the fit by returning True.
         """
-        return self._fit_or_restore(X, y, sample_weight, monitor)
+        return self._fit_or_restore(
+            X,
+            y,
+            sample_weight,
+            monitor=monitor,
+            callbacks=callbacks,
+            offset=offset,
+            X_val=X_val,
+            y_val=y_val,
+            sample_weight_val=sample_weight_val,
+            offset_val=offset_val,
+        )
 
     @property
     def estimators_(self) -> NDArray[Any]:
@@ -74,9 +101,7 @@ class GradientBoosting(Features, Estimator):
     @property
     def init_(self) -> Any:
         check_is_fitted(self)
-        if isinstance(self._init, Loss):
-            return constant_init(self._init, self.forest_.baseline, self.n_features_in_)
-        return self._init
+        return self._constant_init() if isinstance(self._init, Loss) else self._init
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
@@ -95,120 +120,81 @@ class GradientBoosting(Features, Estimator):
     def __getitem__(self, index: Any) -> Any:
         return self.estimators_[index]
 
-    @abstractmethod
-    def _prepare_targets(self, backend: Backend, y: Array, resumed: bool) -> tuple[Loss, Array]: ...
+    def _fit(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> None:
+        """``options`` are the other arguments of ``fit``, a ranker's ``qid`` among them."""
+        given = Given(X, y, sample_weight, options.get("offset"), options.get("qid"))
+        fit = Fit(self, options.get("monitor"), options.get("callbacks"))
+        fit.run(given, Given.for_validation(options))
+
+    # What a fit asks of each kind of booster.
+
+    def _target_columns(self, given: Given, n_rows: int) -> list[Array]:
+        """Each still on its own device."""
+        return inputs.check_outputs(given.y, n_rows, f"y{given.suffix}", warns=not given.suffix)
+
+    def _trees_per_round(self, columns: list[Array]) -> int:
+        """A guess is enough."""
+        return len(columns)
 
     @abstractmethod
-    def _set_aside(self, backend: Backend, rows: Rows, seed: int) -> NDArray[np.bool_]:
-        """Which rows early stopping holds out."""
+    def _learn_targets(self, backend: Backend, columns: list[Array], resumed: bool) -> Array:
+        """The engine's ``y``. It sets ``n_outputs_``, and any classes."""
+
+    @abstractmethod
+    def _read_targets(self, backend: Backend, columns: list[Array]) -> Array:
+        """The engine's ``y`` for validation rows."""
+
+    @abstractmethod
+    def _make_loss(self, name: Any, **arguments: Any) -> Loss:
+        """For the targets that were learned. ``name`` is a value of ``loss``."""
+
+    def _new_loss(self, name: Any, arguments: dict[str, Any]) -> Loss:
+        loss = self._make_loss(name, **arguments)
+        loss.name, loss.arguments = name, copy.deepcopy(arguments)
+        return loss
+
+    def _weigh(self, backend: Backend, rows: Rows) -> Rows:
+        """Apply the weights that parameters give."""
+        return rows
 
     def _check_weighted(self, backend: Backend, y: Array) -> None:
         """Raise if the targets of the rows of positive weight will not do."""
 
-    def _trees_per_round(self, y: Array) -> int:
-        return 1
-
-    def _fit(self, X: Any, y: Any, sample_weight: Any, monitor: Monitor | None = None) -> None:
-        resumed = self._check_call(monitor)
-        given, X = X, inputs.check_table(self, X, fitting=not resumed, sample_weight=sample_weight)
-        shown = self._shown_to(self._init if resumed else self.init, given, X)
-        y = inputs.check_column(y, "y", X.shape[0])
-        with self._backend_for(X, self._trees_per_round(y)) as backend:
-            make_booster = self._prepare(backend, X, shown, y, sample_weight, resumed)
-            del X, shown  # frees an uploaded or converted copy before the booster takes memory
-            booster = make_booster()
-            n_to_add = self.n_estimators - len(booster.scores)
-            report = Report(self.verbose, n_to_add, self.subsample < 1) if self.verbose else None
-            for number in booster.rounds(int(self.n_estimators)):
-                if report is not None:
-                    report.add_round(number, booster.scores[-1])
-                if monitor is not None:
-                    self._adopt(booster)
-                    raw = backend.xp.asarray(booster.raw.T, copy=True)
-                    if monitor(number, self, {"y": booster.y, "raw_predictions": raw}):
-                        break
-            self._adopt(booster)
-
-    def _check_call(self, monitor: Monitor | None) -> bool:
-        """Returns whether this fit goes on from an earlier one."""
-        if monitor is not None and not callable(monitor):
-            raise ValueError(f"monitor must be a function or None; got {monitor!r}.")
-        if self.criterion != "deprecated":
-            message = "criterion is deprecated and has no effect: leave it out."
-            warn(message, FutureWarning)
-        resumed = bool(self.warm_start) and hasattr(self, "forest_")
-        if resumed and self.n_estimators < self.n_estimators_:
+    def _set_aside(self, backend: Backend, rows: Rows, seed: int) -> NDArray[np.bool_]:
+        """Which rows early stopping holds out."""
+        held = draw_held_out(np.zeros(rows.y.shape[1], np.uint8), self.validation_fraction, seed)
+        if held.all() or not held.any():
             raise ValueError(
-                f"n_estimators={self.n_estimators} must be larger or equal to the "
-                f"{self.n_estimators_} rounds that warm_start keeps."
+                f"validation_fraction={self.validation_fraction} of {len(held)} sample(s) leaves "
+                "none to train on, or none to stop early on."
             )
-        return resumed
+        return held
 
-    def _backend_for(self, X: Array, n_outputs: int) -> Backend:
-        shape = parameters.resolve_shape(self, X.shape[1])
-        if self.max_bins is None:
-            return sorting_backend(self, X, int(self.n_estimators) * n_outputs, shape)
-        depth = min(shape.max_depth or 16, (shape.max_leaves or 2**16).bit_length() + 2)
-        return fitting_backend(self, X, self.n_estimators, n_outputs, depth)
+    def _scorer_arguments(self, y: NDArray[Any]) -> tuple[Any, dict[str, Any]]:
+        """From the engine's ``y`` to a scorer's, and any keywords that it needs."""
+        return y[0] if len(y) == 1 else y.T, {}
 
-    def _prepare(
-        self, backend: Backend, X: Array, shown: Any, y: Array, sample_weight: Any, resumed: bool
-    ) -> Callable[[], Booster]:
-        loss, y = self._prepare_targets(backend, y, resumed)
-        weights, exponent = inputs.check_weights(backend, sample_weight, X.shape[0])
-        rows, held, stopping = Rows(backend.receive(X), y, weights), None, None
-        if weights is not None and not backend.xp.all(used := weights > 0):
-            rows, shown = rows.where(backend, used), _where(backend, shown, used)
-            self._check_weighted(backend, rows.y)
-        keeps_seed = resumed and not isinstance(self.random_state, int | np.integer)
-        seed = self._stints[-1].seed if keeps_seed else parameters.resolve_seed(self.random_state)
-        if self.n_iter_no_change is not None:
-            is_held = backend.from_host(self._set_aside(backend, rows, seed))
-            rows, held = rows.where(backend, ~is_held), rows.where(backend, is_held)
-            shown, held_shown = _where(backend, shown, ~is_held), _where(backend, shown, is_held)
-        if not resumed:
-            self._start(backend, loss, rows, shown, None if sample_weight is None else exponent)
+    def _init_targets(self, y: NDArray[Any]) -> NDArray[Any]:
+        """From the engine's ``y`` to that of an ``init`` estimator."""
+        return y[0] if len(y) == 1 else y.T
 
-        forest, init = self.forest_, self._init_estimator
-        stint = Stint(
-            forest.n_rounds, seed, float(self.learning_rate), exponent, tree_parameters(self)
-        )
-        self._stints: tuple[Stint, ...] = (*self._stints, stint)
-        self._loss, self._members = copy.copy(loss), Members()
-        if held is not None:
-            raw = scores_so_far(backend, forest, init, loss, held.X, held_shown)
-            patience = int(self.n_iter_no_change)
-            stopping = EarlyStopping(backend, loss, held, raw, patience, float(self.tol))
-        table = self._encode(backend, loss, rows)
-        raw = scores_so_far(backend, forest, init, loss, rows.X, shown)
-        settings = self._settings(rows.X.shape, exponent, seed)
-        self.max_features_ = settings.trees.shape.n_drawn
-        data = table, rows.y, rows.weights, raw
-        return partial(Booster, backend, *data, loss, settings, forest, self._history, stopping)
+    def _init_scores(self, shown: Any) -> NDArray[np.float64]:
+        return scores_of_values(self._init, self._loss, shown)
 
-    def _start(
-        self, backend: Backend, loss: Loss, rows: Rows, shown: Any, weight_exponent: int | None
-    ) -> None:
-        """Have no rounds yet. ``_init`` is "zero", an estimator, or the baseline's loss."""
-        baseline = np.zeros(loss.n_outputs)
-        self._init: Any = self.init
-        if self.init is None:
-            self._init, baseline = copy.copy(loss), loss.baseline(backend, rows.y, rows.weights)
-        elif not isinstance(self.init, str):
-            y, weights = backend.to_host(rows.y), None
-            if weight_exponent is not None:
-                weights = np.ones(len(y)) if rows.weights is None else backend.to_host(rows.weights)
-                weights = np.ldexp(weights, weight_exponent)
-            self._init = fit_init(
-                self.init, shown, y.astype(float if y.dtype == float else int), weights
-            )
-        self.forest_, self._history, self._stints = Forest(Trees.none(), baseline), History(), ()
-        for name in ("oob_scores_", "oob_improvement_", "oob_score_"):
-            self.__dict__.pop(name, None)
+    def _constant_init(self) -> Any:
+        return constant_regressor(self._init, self.forest_.baseline, self.n_features_in_)
 
-    @property
-    def _init_estimator(self) -> Any:
-        return None if isinstance(self._init, str | Loss) else self._init
+    def _adopt(self, forest: Forest, history: History, is_sampled: bool) -> None:
+        """Set the attributes that follow from these."""
+        self.forest_, self._history = forest, history
+        self._stints = tuple(each for each in self._stints if each.first_round <= forest.n_rounds)
+        self.train_score_, out_of_bag, improvement = np.array(history.scores).T.copy()
+        self.validation_score_ = np.array(history.held_out, np.float64)
+        if is_sampled or hasattr(self, "oob_scores_"):
+            self.oob_scores_, self.oob_improvement_ = out_of_bag, improvement
+            self.oob_score_ = out_of_bag[forest.n_rounds - 1]
+        self.n_estimators_ = forest.n_rounds
+        self.n_trees_per_iteration_ = len(forest.trees.sizes) // forest.n_rounds
 
     def _takes_matrix(self) -> bool:
         return isinstance(self.init, str | None) or handover.takes_matrix(self.init)
@@ -219,63 +205,43 @@ class GradientBoosting(Features, Estimator):
             return None
         return handover.to_host(handover.table_for(init, given, X, self._schema))
 
-    def _encode(self, backend: Backend, loss: Loss, rows: Rows) -> Table | Ranks | Entries:
-        X, weights, is_categorical = rows.X, rows.weights, self._schema.is_categorical
-        max_bins = self.max_bins and int(self.max_bins)
-        outliers = max_bins and loss.outliers(backend, rows.y, rows.weights)
-        if isinstance(X, SparseTable):
-            return encode_entries(backend, X, weights, max_bins, is_categorical, outliers)
-        if max_bins is None:
-            return rank_table(backend, X, weights, None, is_categorical)
-        return encode_table(backend, X, weights, max_bins, outliers, is_categorical)
+    def _shifts(self, backend: Backend, shown: Any, offset: Array | None) -> Array | None:
+        """What rows add to the forest's scores: their ``init`` scores and offsets."""
+        if shown is None:
+            return offset
+        scores = backend.from_host(self._init_scores(shown))
+        return scores if offset is None else scores + offset
 
-    def _settings(self, size: tuple[int, int], weight_exponent: int, seed: int) -> Settings:
-        n_rows, n_features = size
-        trees = TreeSettings(
-            shape=parameters.resolve_shape(self, n_features),
-            l2=float(np.ldexp(float(self.l2_regularization), -weight_exponent)),
-            min_samples_leaf=parameters.resolve_rows(self.min_samples_leaf, n_rows, 1),
-            min_samples_split=parameters.resolve_rows(self.min_samples_split, n_rows, 2),
-            min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
-            min_impurity_decrease=float(self.min_impurity_decrease),
-            min_impurity_split=float(self.min_impurity_split or 0),
-            ccp_alpha=float(self.ccp_alpha),
-        )
-        rates = float(self.learning_rate), float(self.subsample)
-        return Settings(trees, *rates, self.update, isinstance(self._init, Loss), seed)
-
-    def _adopt(self, booster: Booster) -> None:
-        self.forest_, self._history = booster.so_far()
-        self.train_score_, out_of_bag, improvement = np.array(self._history.scores).T.copy()
-        if self.subsample < 1 or hasattr(self, "oob_scores_"):
-            self.oob_scores_, self.oob_improvement_ = out_of_bag, improvement
-            self.oob_score_ = out_of_bag[-1]
-        self.n_estimators_: int = self.forest_.n_rounds
-        self.n_trees_per_iteration_, self.device_ = booster.loss.n_outputs, booster.backend.name
-
-    def _offsets(self, given: Any, X: Array) -> NDArray[np.float64] | None:
+    def _host_shifts(self, given: Any, X: Array, offset: Any) -> NDArray[np.float64] | None:
         shown = self._shown_to(self._init, given, X)
-        return None if shown is None else init_scores(self._init, self._loss, shown)
+        if shown is None and offset is None:
+            return None
+        with HostBackend() as host:
+            shape = len(self.forest_.baseline), X.shape[0]
+            return self._shifts(host, shown, read_offset(host, on_host(offset), shape, "offset"))
 
-    def _predict(self, X: Any, finish: Finish) -> Array:
+    def _predict(self, X: Any, finish: Finish, offset: Any = None) -> Array:
         """Apply ``finish`` to the raw scores [K, N], and return its result where ``X`` lies."""
+        if self._known_scores is not None and X is self._known_scores[0] and offset is None:
+            with HostBackend() as host:
+                return finish(host, self._known_scores[1].copy())
         given, X = X, self._check_for_prediction(X)
-        forest, offsets = self.forest_, self._offsets(given, X)
+        forest, shifts = self.forest_, self._host_shifts(given, X, offset)
 
         def job(backend: Backend, X: Array) -> Array:
             raw = forest.raw_scores(backend, X)
-            return finish(backend, raw if offsets is None else raw + backend.from_host(offsets))
+            return finish(backend, raw if shifts is None else raw + backend.from_host(shifts))
 
         return self._on_device(X, int(forest.trees.depths.sum()), len(forest.baseline), job)
 
-    def _staged(self, X: Any, finish: Finish) -> Iterator[Array]:
+    def _staged(self, X: Any, finish: Finish, offset: Any = None) -> Iterator[Array]:
         """``_predict`` after each round. No device is held from one to the next."""
         given, X = X, self._check_for_prediction(X)
-        forest, offsets = self.forest_, self._offsets(given, X)
+        forest, shifts = self.forest_, self._host_shifts(given, X, offset)
         start = np.broadcast_to(forest.baseline[:, None], (len(forest.baseline), X.shape[0]))
         for raw in forest.stages(start, lambda part: self._host_leaves(part, X)):
             with HostBackend() as host:
-                result = finish(host, raw.copy() if offsets is None else raw + offsets)
+                result = finish(host, raw.copy() if shifts is None else raw + shifts)
             yield like(X, result)
 
     def _apply(self, X: Any) -> Array:
@@ -292,7 +258,10 @@ class GradientBoosting(Features, Estimator):
         )
 
 
-def _where(backend: Backend, shown: Any, is_kept: Array) -> Any:
-    if shown is None:
-        return None
-    return handover.take_rows(shown, np.flatnonzero(backend.to_host(is_kept)))
+def by_row(backend: Backend, raw: Array) -> Array:
+    return raw[0, :] if raw.shape[0] == 1 else raw.T
+
+
+def check_width(columns: list[Array], width: int) -> None:
+    if len(columns) != width:
+        raise ValueError(f"y_val has {len(columns)} column(s), but y has {width}.")

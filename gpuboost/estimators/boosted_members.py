@@ -12,7 +12,7 @@ from gpuboost.model.forest import Forest, Trees, grove_of_means
 from gpuboost.model.grove import Grove
 from gpuboost.model.nodes import Nodes
 
-_NOT_SHARED = {"criterion", "splitter", "monotonic_cst", "random_state"}
+_NOT_SHARED = {"criterion", "splitter", "monotonic_cst", "interaction_cst", "random_state"}
 
 
 class Stint(NamedTuple):

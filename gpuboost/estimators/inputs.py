@@ -106,8 +106,7 @@ def check_column(values: Any, name: str, n_rows: int) -> Array:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
     column = _host_column(values, name) if gpu_of(values) is None else as_gpu_array(values, name)
     if name == "y" and column.shape[1:] == (1,):
-        message = "A column-vector y was passed when a 1d array was expected; it was flattened."
-        warn(message, DataConversionWarning)
+        _warn_of_column_vector()
         column = column[:, 0]
     if column.ndim != 1:
         raise ValueError(f"{name} should be a 1d array; got shape {column.shape}.")
@@ -118,15 +117,26 @@ def check_column(values: Any, name: str, n_rows: int) -> Array:
     return column
 
 
-def check_outputs(y: Any, n_rows: int) -> list[Array]:
-    """The columns of a ``y`` that may have several."""
-    if series := series_of(y):  # each column keeps its own dtype
-        return [check_column(each, "y", n_rows) for each in series]
-    if y is not None:
-        y = _host_column(y, "y") if gpu_of(y) is None else as_gpu_array(y, "y")
-    if y is None or y.ndim != 2 or y.shape[1] == 0:
-        return [check_column(y, "y", n_rows)]
-    return [check_column(y[:, at], "y", n_rows) for at in range(y.shape[1])]
+def _warn_of_column_vector() -> None:
+    message = "A column-vector y was passed when a 1d array was expected; it was flattened."
+    warn(message, DataConversionWarning)
+
+
+def check_outputs(y: Any, n_rows: int, name: str = "y", warns: bool = False) -> list[Array]:
+    """The columns of a ``y`` that may have several. It ``warns`` of a table with only one."""
+    columns = series_of(y)  # each keeps its own dtype
+    if not columns and y is not None:
+        y = _host_column(y, name) if gpu_of(y) is None else as_gpu_array(y, name)
+        columns = [y[:, at] for at in range(y.shape[1] if y.ndim == 2 else 0)]
+    if warns and len(columns) == 1:
+        _warn_of_column_vector()
+    return [check_column(each, name, n_rows) for each in columns or [y]]
+
+
+def finite_lines(backend: Backend, columns: list[Array], name: str) -> Array:
+    """float64[columns, N] on the backend's device."""
+    lines = [finite_floats(backend, column, name) for column in columns]
+    return lines[0][None, :] if len(lines) == 1 else backend.xp.stack(lines)
 
 
 def finite_floats(backend: Backend, column: Array, name: str) -> Array:
@@ -145,7 +155,9 @@ def finite_floats(backend: Backend, column: Array, name: str) -> Array:
     return xp.asarray(floats, copy=True) if floats is column else floats  # it may be strided
 
 
-def check_weights(backend: Backend, sample_weight: Any, n_rows: int) -> tuple[Array | None, int]:
+def check_weights(
+    backend: Backend, sample_weight: Any, n_rows: int, name: str = "sample_weight"
+) -> tuple[Array | None, int]:
     """The weights divided by ``2**exponent`` so that the largest is in [1, 2), and that exponent.
 
     So the unit of the weights cannot overflow anything. None stands for weights that are all 1.
@@ -154,9 +166,9 @@ def check_weights(backend: Backend, sample_weight: Any, n_rows: int) -> tuple[Ar
         return None, 0
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
-    column = check_column(sample_weight, "sample_weight", n_rows)
-    weights = finite_floats(backend, column, "sample_weight")
-    return normalise_weights(backend, weights, "sample_weight")
+    column = check_column(sample_weight, name, n_rows)
+    weights = finite_floats(backend, column, name)
+    return normalise_weights(backend, weights, name)
 
 
 def normalise_weights(backend: Backend, weights: Array, name: str) -> tuple[Array | None, int]:

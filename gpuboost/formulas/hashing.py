@@ -18,6 +18,7 @@ class Purpose(IntEnum):
     MEMBER = 4
     FEATURES = 5
     VALIDATION = 6
+    SKETCH = 7
 
 
 def derive(xp: Namespace, key: Ints, value: Ints) -> Ints:

@@ -1,6 +1,7 @@
 """Each loss and its derivatives with respect to the raw score, for one row of weight 1.
 
-A hessian is a function of the gradient, so a fit stores one float per row and not two.
+A hessian is a function of the gradient and a ``factor``. Where that can be a constant, a fit stores
+one float per row and not two.
 Losses are those of scikit-learn's ``train_score_``: squared error and two-class log loss are twice
 the function whose gradient is given.
 """
@@ -26,26 +27,21 @@ def unit_hessian(xp: Namespace, gradient: Floats, factor: Floats) -> Floats:
     return 1.0
 
 
+def stored_hessian(xp: Namespace, gradient: Floats, factor: Floats) -> Floats:
+    return factor
+
+
+def as_given(xp: Namespace, gradient: Floats, hessian: Floats) -> tuple[Floats, Floats]:
+    """The derivatives of a loss that works them out in a pass of its own."""
+    return gradient, hessian
+
+
+def value_as_given(xp: Namespace, value: Floats) -> Floats:
+    return value
+
+
 def squared_error_of_gradient(xp: Namespace, unit: Floats, gradient: Floats) -> Floats:
     return (gradient * unit) * (gradient * unit)
-
-
-def pinball_gradient(xp: Namespace, raw: Floats, y: Floats, over: Floats, under: Floats) -> Floats:
-    """``over`` and ``under`` are the costs of predicting one unit too much and too little."""
-    return xp.where(raw > y, over, -under)
-
-
-def pinball(xp: Namespace, raw: Floats, y: Floats, over: Floats, under: Floats) -> Floats:
-    return (raw - y) * pinball_gradient(xp, raw, y, over, under)
-
-
-def huber_gradient(xp: Namespace, raw: Floats, y: Floats, delta: Floats) -> Floats:
-    return minimum(xp, maximum(xp, raw - y, -delta), delta)
-
-
-def huber(xp: Namespace, raw: Floats, y: Floats, delta: Floats) -> Floats:
-    clipped = huber_gradient(xp, raw, y, delta)
-    return clipped * ((raw - y) - clipped * 0.5)
 
 
 def exponential(xp: Namespace, raw: Floats, y: Ints) -> Floats:
@@ -114,10 +110,30 @@ def log_loss_hessian(xp: Namespace, gradient: Floats, factor: Floats) -> Floats:
     return error * (1.0 - error) * factor
 
 
-def guarded_log_loss_hessian(xp: Namespace, gradient: Floats, factor: Floats) -> Floats:
+def guarded_hessian(xp: Namespace, gradient: Floats, hessian: Floats) -> Floats:
     """The hessian, raised for badly misjudged rows so that no leaf steps past MAX_NEWTON_STEP.
 
     Without this, a Newton gain seeks out leaves whose hessians vanish.
     """
-    floor = xp.abs(gradient) * (1 / MAX_NEWTON_STEP)
-    return maximum(xp, log_loss_hessian(xp, gradient, factor), floor)
+    return maximum(xp, hessian, xp.abs(gradient) * (1 / MAX_NEWTON_STEP))
+
+
+def guarded_log_loss_hessian(xp: Namespace, gradient: Floats, factor: Floats) -> Floats:
+    return guarded_hessian(xp, gradient, log_loss_hessian(xp, gradient, factor))
+
+
+def cross_entropy(xp: Namespace, raw: Floats, y: Floats) -> Floats:
+    """``y`` is a probability."""
+    return xp.where(raw > 0.0, 1.0 - y, -y) * raw + log(xp, 1.0 + exp(xp, -xp.abs(raw)))
+
+
+def cross_entropy_derivatives(xp: Namespace, raw: Floats, y: Floats) -> tuple[Floats, Floats]:
+    lesser = sigmoid(xp, -xp.abs(raw))  # keeps its precision where 1 - p would not
+    return xp.where(raw > 0.0, (1.0 - y) - lesser, lesser - y), lesser * (1.0 - lesser)
+
+
+def softmax_derivatives(
+    xp: Namespace, numerator: Floats, denominator: Floats, y: Floats, factor: Floats
+) -> tuple[Floats, Floats]:
+    chance = numerator / denominator
+    return chance - y, log_loss_hessian(xp, chance, factor)

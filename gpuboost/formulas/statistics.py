@@ -40,17 +40,39 @@ def _count(xp: Namespace, weight: Floats) -> Ints:
     return xp.where(weight > 0.0, 1, 0)
 
 
+def _peaks(
+    xp: Namespace, hessians: tuple[Formula, ...], gradient: Floats, factor: Floats, weight: Floats
+) -> tuple[Ints, ...]:
+    """Magnitudes of the weighted gradient and ``hessians``, and of the gradient."""
+    values = gradient, *(each(xp, gradient, factor) for each in hessians)
+    return *(magnitude(xp, value * weight) for value in values), magnitude(xp, gradient)
+
+
 @cache
-def gradient_and_peaks(gradient_of: Formula, split_hessian: Formula, hessian: Formula) -> Formula:
-    """-> gradient; magnitudes of the weighted gradient, split and leaf hessians, and gradient."""
+def gradient_and_peaks(gradient_of: Formula, *hessians: Formula) -> Formula:
+    """-> gradient; its peaks."""
 
     def formula(xp: Namespace, weight: Floats, factor: Floats, *inputs: Any) -> tuple[Any, ...]:
         gradient = gradient_of(xp, *inputs)
-        values = gradient, split_hessian(xp, gradient, factor), hessian(xp, gradient, factor)
-        weighted = (magnitude(xp, value * weight) for value in values)
-        return gradient, *weighted, magnitude(xp, gradient)
+        return gradient, *_peaks(xp, hessians, gradient, factor, weight)
 
     return formula
+
+
+@cache
+def derivatives_and_peaks(derivatives_of: Formula, *hessians: Formula) -> Formula:
+    """-> gradient and the hessians' factor; their peaks."""
+
+    def formula(xp: Namespace, weight: Floats, *inputs: Any) -> tuple[Any, ...]:
+        gradient, factor = derivatives_of(xp, *inputs)
+        return gradient, factor, *_peaks(xp, hessians, gradient, factor, weight)
+
+    return formula
+
+
+@cache
+def gradient_alone(derivatives_of: Formula) -> Formula:
+    return lambda xp, *inputs: derivatives_of(xp, *inputs)[0]
 
 
 @cache

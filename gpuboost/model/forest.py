@@ -1,7 +1,7 @@
 """A sum of trees, tied to no device."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -95,6 +95,9 @@ class Forest:
     @property
     def n_rounds(self) -> int:
         return len(self.trees.sizes) // len(self.baseline)
+
+    def first_rounds(self, n_rounds: int) -> "Forest":
+        return replace(self, trees=self.trees.between(0, n_rounds * len(self.baseline)))
 
     def raw_scores(self, backend: Backend, X: Array) -> Array:
         """float64[K, N] for a matrix on the backend's device."""

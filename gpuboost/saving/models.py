@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost.estimators import adaboost, bagging, forests, gradient_boosting, parameters, trees
+from gpuboost.estimators import adaboost, bagging, forests, parameters, trees
+from gpuboost.estimators.boosted_classifier import GradientBoostingClassifier
+from gpuboost.estimators.boosted_regressor import GradientBoostingRegressor
 from gpuboost.saving import boosted, cart, container, ensembles
 from gpuboost.saving.columns import describe_columns, restore_columns
 from gpuboost.saving.records import Fields, Reader, Record, Writer, count_estimators
@@ -38,8 +40,8 @@ FAMILIES: dict[Any, Family] = {
     bagging.BaggingRegressor: _BAGGING,
     adaboost.AdaBoostClassifier: _ADABOOST,
     adaboost.AdaBoostRegressor: _ADABOOST,
-    gradient_boosting.GradientBoostingClassifier: _BOOSTER,
-    gradient_boosting.GradientBoostingRegressor: _BOOSTER,
+    GradientBoostingClassifier: _BOOSTER,
+    GradientBoostingRegressor: _BOOSTER,
 }
 _CLASSES = {kind.__name__: kind for kind in FAMILIES}
 _DEVICE = re.compile(r"cpu|cuda:[0-9]+")

@@ -14,7 +14,7 @@ from sklearn.tree import export_text
 import gpuboost as gb
 from gpuboost.backends.cuda import driver
 from gpuboost.ensemble.derivatives import MIN_NARROW_ROWS
-from gpuboost.ensemble.scores import draw_held_out
+from gpuboost.ensemble.validation import draw_held_out
 from gpuboost.model import forest
 
 from ..support import assert_same_bits, assert_same_model, fit, make_table
@@ -153,7 +153,7 @@ def test_a_warm_start_keeps_each_trees_own_parameters():
     ("change", "data", "message"),
     [
         ({"n_estimators": 2}, (X, LABELS), "n_estimators=2 must be larger"),
-        ({"loss": "exponential"}, (X, LABELS), "cannot change a classifier's loss"),
+        ({"loss": "exponential"}, (X, LABELS), "raw scores differ in kind"),
         ({}, (X[:, :2], LABELS), "2 features"),
         ({}, (X, LABELS + 1), "needs the classes"),
     ],

@@ -1,0 +1,3 @@
+"""The kernels of selection by leaf."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The kernels of ranking."""
+
+__all__: list[str] = []

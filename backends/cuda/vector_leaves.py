@@ -1,0 +1,3 @@
+"""The kernels of vector leaves."""
+
+__all__: list[str] = []

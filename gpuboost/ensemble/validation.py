@@ -1,0 +1,90 @@
+"""Rows that are held out: their scores after each round, the best round, and when to stop."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.host import HOST
+from gpuboost.backends.layout import Array
+from gpuboost.formulas.hashing import KEY_RANGE, Purpose, derive
+from gpuboost.model.forest import Forest
+
+
+class Stopping(NamedTuple):
+    patience: int | None  # None never stops, and keeps every round
+    tol: float
+    higher_is_better: bool
+
+
+class Validation:
+    """Follows the rows ``X``, whose scores [K, N] so far are ``raw``, by ``measure(raw)``."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        X: Array,
+        raw: Array,
+        measure: Callable[[Array], float],
+        rule: Stopping,
+    ) -> None:
+        self.backend, self.X, self.raw, self.measure, self.rule = backend, X, raw, measure, rule
+        self.scores: list[float] = []
+        self._least: list[float] = []  # the best so far after each round, with lower better
+        self._n_best = 0
+
+    def resume(self, n_rounds: int, scores: Sequence[float]) -> None:
+        """Go on from an earlier fit's ``scores`` if they were of these rows, and else from NaN."""
+        if not n_rounds:
+            return
+        now = self._measure()
+        is_same = len(scores) >= n_rounds and scores[n_rounds - 1] == now
+        for score in scores[:n_rounds] if is_same else [*[math.nan] * (n_rounds - 1), now]:
+            self._record(score)
+
+    def add_round(self, latest: Forest) -> None:
+        latest = replace(latest, baseline=np.zeros_like(latest.baseline))
+        self.raw += latest.raw_scores(self.backend, self.X)
+        self._record(self._measure())
+
+    @property
+    def n_kept(self) -> int:
+        return len(self.scores) if self.rule.patience is None else self._n_best
+
+    @property
+    def has_stalled(self) -> bool:
+        """Whether the last ``patience`` rounds bettered the best score by no more than ``tol``."""
+        patience, least = self.rule.patience or len(self._least), self._least
+        return len(least) > patience and least[-1] + self.rule.tol >= least[-1 - patience]
+
+    def _measure(self) -> float:
+        if math.isnan(score := self.measure(self.raw)):
+            raise ValueError(
+                "The validation score is NaN. A custom loss must return each row's loss as well, "
+                "and a scorer must be defined for the validation rows: change scoring."
+            )
+        return score
+
+    def _record(self, score: float) -> None:
+        self.scores.append(score)
+        own, least = -score if self.rule.higher_is_better else score, math.inf
+        if self._least:
+            least = self._least[-1]
+        if own < least or least == math.inf:
+            self._n_best = len(self.scores)
+        self._least.append(own if own < least else least)
+
+
+def draw_held_out(strata: NDArray[Any], share: float, seed: int) -> NDArray[np.bool_]:
+    """That share of the rows of each stratum, and at least one if it has two."""
+    key, sizes = HOST.evaluate(derive, seed, Purpose.VALIDATION), np.bincount(strata)
+    rows = np.arange(len(strata))
+    order = np.argsort(strata.astype(np.int64) * KEY_RANGE + HOST.evaluate(derive, key, rows))
+    ends = sizes.cumsum() - sizes + np.maximum(np.round(sizes * share), 1) * (sizes > 1)
+    held = np.empty(len(strata), np.bool_)
+    held[order] = rows < ends.repeat(sizes)
+    return held

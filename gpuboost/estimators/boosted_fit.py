@@ -1,0 +1,250 @@
+"""One call of a booster's ``fit``: from its arguments to the boosting loop, and back."""
+
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.metrics import check_scoring
+
+from gpuboost.backends.base import Backend
+from gpuboost.backends.cuda.arrays import gpu_of, on_host
+from gpuboost.backends.layout import Array
+from gpuboost.data.sources import native_frame
+from gpuboost.ensemble.boosting import Booster, History
+from gpuboost.ensemble.custom_loss import CustomLoss
+from gpuboost.ensemble.losses import Loss
+from gpuboost.ensemble.rounds import Rounds, Settings, Training
+from gpuboost.ensemble.scalar_rounds import ScalarRounds
+from gpuboost.ensemble.validation import Stopping, Validation
+from gpuboost.ensemble.vector_rounds import VectorRounds
+from gpuboost.estimators import handover, inputs, parameters
+from gpuboost.estimators.boosted_members import Members, Stint, tree_parameters
+from gpuboost.estimators.boosted_report import Report
+from gpuboost.estimators.boosted_rows import Given, Rows, read_offset
+from gpuboost.estimators.boosted_start import find_baseline, first_scores, fit_init, scores_so_far
+from gpuboost.estimators.boosted_trees import tree_settings
+from gpuboost.estimators.callbacks import Round, check_callbacks
+from gpuboost.estimators.notices import warn
+from gpuboost.estimators.placement import fitting_backend, sorting_backend
+from gpuboost.progress import progress_of
+
+if TYPE_CHECKING:
+    from gpuboost.estimators.boosted import GradientBoosting
+
+Monitor = Callable[[int, Any, dict[str, Any]], Any]
+
+
+class Fit:
+    backend: Backend
+    booster: Booster
+
+    def __init__(self, model: "GradientBoosting", monitor: Monitor | None, callbacks: Any) -> None:
+        if monitor is not None and not callable(monitor):
+            raise ValueError(f"monitor must be a function or None; got {monitor!r}.")
+        self.model, self.monitor, self.callbacks = model, monitor, check_callbacks(callbacks)
+        if model.criterion != "deprecated":
+            warn("criterion is deprecated and has no effect: leave it out.", FutureWarning)
+        self.resumed = bool(model.warm_start) and hasattr(model, "forest_")
+        if self.resumed and model.n_estimators < model.n_estimators_:
+            raise ValueError(
+                f"n_estimators={model.n_estimators} must be larger or equal to the "
+                f"{model.n_estimators_} rounds that warm_start keeps."
+            )
+
+    def run(self, given: Given, given_val: Given | None) -> None:
+        model = self.model
+        X = inputs.check_table(model, given.X, not self.resumed, given.sample_weight)
+        columns = model._target_columns(given, X.shape[0])
+        with self._backend_for(X, model._trees_per_round(columns)) as self.backend:
+            model.device_ = self.backend.name
+            y = model._learn_targets(self.backend, columns, self.resumed)
+            self._choose_loss(X)
+            make_booster = self._prepare(self._rows(given, X, y), given, given_val)
+            del X, columns  # frees an uploaded or converted copy before the booster takes memory
+            self.booster = make_booster()
+            try:
+                self._boost()
+                self._fitted(model)
+            finally:
+                del self.booster  # a scorer refers back to this fit, and would keep its memory
+
+    def _backend_for(self, X: Array, n_outputs: int) -> Backend:
+        model = self.model
+        shape = parameters.resolve_shape(model, X.shape[1])
+        if model.max_bins is None:
+            return sorting_backend(model, X, int(model.n_estimators) * n_outputs, shape)
+        depth = min(shape.max_depth or 16, (shape.max_leaves or 2**16).bit_length() + 2)
+        return fitting_backend(model, X, model.n_estimators, n_outputs, depth)
+
+    def _choose_loss(self, X: Array) -> None:
+        model = self.model
+        arguments = {name: getattr(model, name) for name in model._loss_parameters}
+        loss = model._new_loss(getattr(model, "loss", None), arguments)
+        if isinstance(loss, CustomLoss):
+            # A function that was written for NumPy must not break on a host with a GPU.
+            loss.on_host = model.device == "auto" and gpu_of(X) is None
+        if self.resumed and (loss.link, loss.n_outputs) != (
+            model._loss.link,
+            model._loss.n_outputs,
+        ):
+            raise ValueError("warm_start cannot change to a loss whose raw scores differ in kind.")
+        model._loss = loss
+
+    def _rows(self, given: Given, X: Array, y: Array) -> Rows:
+        """Those of positive weight."""
+        model, backend, suffix = self.model, self.backend, given.suffix
+        model._loss.check_targets(backend, y, f"y{suffix}")
+        n_rows, shape = X.shape[0], (model._loss.n_outputs, X.shape[0])
+        rows = Rows(
+            backend.receive(X),
+            y,
+            *inputs.check_weights(backend, given.sample_weight, n_rows, f"sample_weight{suffix}"),
+            read_offset(backend, given.offset, shape, f"offset{suffix}"),
+            None,
+            model._shown_to(model._init if self.resumed else model.init, given.X, X),
+        )
+        return rows.of_positive_weight(backend)
+
+    def _prepare(self, rows: Rows, given: Given, given_val: Given | None) -> Callable[[], Booster]:
+        model, backend, held = self.model, self.backend, None
+        keeps_seed = self.resumed and not isinstance(model.random_state, int | np.integer)
+        seed = model._stints[-1].seed if keeps_seed else parameters.resolve_seed(model.random_state)
+        if given_val is not None:
+            X = inputs.check_table(model, given_val.X, fitting=False)
+            y = model._read_targets(backend, model._target_columns(given_val, X.shape[0]))
+            held = self._rows(given_val, X, y)
+        elif model.n_iter_no_change is not None:
+            is_held = backend.from_host(model._set_aside(backend, rows, seed))
+            rows, held = rows.where(backend, ~is_held), rows.where(backend, is_held)
+        rows = model._weigh(backend, rows).of_positive_weight(backend)
+        if rows.positions is not None:
+            model._check_weighted(backend, rows.y)
+
+        loss = model._loss.for_rows(backend, rows.y, rows.weights)
+        is_vector = model.multi_strategy == "multi_output_tree" and loss.n_outputs > 1
+        kind: type[Rounds] = VectorRounds if is_vector else ScalarRounds
+        if not self.resumed:
+            self._start(kind, loss, rows, given.sample_weight is not None)
+        forest, history = model.forest_, model._history
+        rate = float(model.learning_rate)
+        stint = Stint(forest.n_rounds, seed, rate, rows.exponent, tree_parameters(model))
+        model._stints, model._members = (*model._stints, stint), Members()
+
+        validation = None if held is None else self._validation(held, (given_val or given).X)
+        settings, training = self._settings(rows, seed), Training(backend, loss, *rows[1:3])
+        model.max_features_ = settings.trees.shape.n_drawn
+        table = kind.encode(training, rows.X, model._schema.is_categorical, settings)
+        raw = scores_so_far(
+            backend, forest, model._shifts(backend, rows.shown, rows.offset), rows.X
+        )
+        return lambda: Booster(
+            kind(training, table, settings, forest), raw, forest, history, validation
+        )
+
+    def _start(self, kind: type[Rounds], loss: Loss, rows: Rows, is_weighted: bool) -> None:
+        model, backend, baseline = self.model, self.backend, np.zeros(loss.n_outputs)
+        model._init = model.init
+        if model.init is None:
+            model._init, baseline = model._loss, find_baseline(backend, loss, rows)
+        elif not isinstance(model.init, str):
+            y, weights = model._init_targets(backend.to_host(rows.y)), rows.host_weights(backend)
+            weights = np.ones(len(y)) if weights is None and is_weighted else weights
+            model._init = fit_init(model.init, rows.shown, y, weights)
+        model.forest_, model._history, model._stints = kind.no_trees(baseline), History(), ()
+        for name in ("oob_scores_", "oob_improvement_", "oob_score_"):
+            model.__dict__.pop(name, None)
+
+    def _settings(self, rows: Rows, seed: int) -> Settings:
+        model = self.model
+        return Settings(
+            trees=tree_settings(model, rows.X.shape, rows.exponent),
+            learning_rate=float(model.learning_rate),
+            subsample=float(model.subsample),
+            update=model.update,
+            centred=isinstance(model._init, Loss),
+            seed=seed,
+            max_bins=model.max_bins and int(model.max_bins),
+            sketch_size=model.sketch_size and int(model.sketch_size),
+        )
+
+    def _validation(self, held: Rows, table: Any) -> Validation:
+        """``table`` is the user's, of which ``held`` has some rows or all."""
+        model, backend, forest = self.model, self.backend, self.model.forest_
+        shifts = model._shifts(backend, held.shown, held.offset)
+        is_loss = isinstance(model.scoring, str) and model.scoring == "loss"
+        measure = self._loss_of(held, shifts) if is_loss else self._score_of(held, table)
+        patience = model.n_iter_no_change and int(model.n_iter_no_change)
+        rule = Stopping(patience, float(model.tol), higher_is_better=not is_loss)
+        raw = scores_so_far(backend, forest, shifts, held.X)
+        validation = Validation(backend, held.X, raw, measure, rule)
+        validation.resume(forest.n_rounds, model._history.held_out)
+        return validation
+
+    def _loss_of(self, held: Rows, shifts: Array | None) -> Callable[[Array], float]:
+        model, backend, y = self.model, self.backend, held.y
+        weights = model._weigh(backend, held).weights
+        loss = model._loss.for_rows(backend, y, weights)
+        loss.start_round(
+            backend, first_scores(backend, model.forest_, shifts, y.shape[1]), y, weights
+        )
+        scorer = loss.scorer(backend, y, weights)
+        return lambda raw: scorer.mean_losses(raw)[0]
+
+    def _score_of(self, held: Rows, table: Any) -> Callable[[Array], float]:
+        """The scorer gets a copy of the model that knows its predictions for these rows."""
+        model, backend = self.model, self.backend
+        scorer, frame = check_scoring(model, model.scoring), native_frame(table)
+        if held.positions is not None and frame is None:
+            X = on_host(held.X)
+            table = X if model._schema.is_plain else handover.ReadTable(X, model._schema)
+        elif held.positions is not None:
+            table = handover.take_rows(frame, held.positions)
+        y, keywords = model._scorer_arguments(backend.to_host(held.y))
+        if held.weights is not None:
+            keywords["sample_weight"] = held.host_weights(backend)
+
+        def measure(raw: Array) -> float:
+            own = copy.copy(model)
+            if hasattr(self, "booster"):
+                self._fitted(own, cuts=False)
+            own._known_scores = table, backend.to_host(raw)
+            return float(scorer(own, table, y, **keywords))
+
+        return measure
+
+    def _boost(self) -> None:
+        model, booster = self.model, self.booster
+        total, done, validation = int(model.n_estimators), len(booster.scores), booster.validation
+        report = Report(model.verbose, total - done, model.subsample < 1) if model.verbose else None
+        with progress_of(model, total, done, "round") as progress:
+            for number in booster.rounds(total):
+                scores = booster.scores[-1][0], validation.scores[-1] if validation else None
+                is_last = number + 1 == total or (validation is not None and validation.has_stalled)
+                state = Round(number + 1, scores, is_last, self._snapshot)
+                progress.advance(1, state.describe_scores)
+                if report is not None:
+                    report.add_round(number, booster.scores[-1])
+                # Every callback sees the last round, whichever of them ends the fit.
+                if any([*(each(state) for each in self.callbacks), self._tell_monitor(number)]):
+                    return
+
+    def _tell_monitor(self, number: int) -> Any:
+        if self.monitor is None:
+            return False
+        booster, y = self.booster, self.booster.maker.y
+        self._fitted(self.model, cuts=False)
+        raw = self.backend.xp.asarray(booster.raw.T, copy=True)
+        state = {"y": y[0, :] if y.shape[0] == 1 else y.T, "raw_predictions": raw}
+        return self.monitor(number, self.model, state)
+
+    def _snapshot(self) -> "GradientBoosting":
+        return self._fitted(copy.copy(self.model))
+
+    def _fitted(self, model: "GradientBoosting", cuts: bool = True) -> "GradientBoosting":
+        """Give it the rounds so far, or if it ``cuts`` those up to the best."""
+        (forest, history), validation = self.booster.so_far(), self.booster.validation
+        if cuts and validation is not None:
+            forest, model._members = forest.first_rounds(validation.n_kept), Members()
+        model._adopt(forest, history, model.subsample < 1)
+        return model
