@@ -14,6 +14,7 @@ from gpuboost.estimators.forests import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gpuboost.estimators.ranker import GradientBoostingRanker
 from gpuboost.estimators.trees import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
@@ -38,6 +39,7 @@ __all__ = [
     "GpuMemoryError",
     "GpuUnavailableError",
     "GradientBoostingClassifier",
+    "GradientBoostingRanker",
     "GradientBoostingRegressor",
     "LogScores",
     "RandomForestClassifier",

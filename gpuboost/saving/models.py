@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuboost.estimators import adaboost, bagging, forests, parameters, trees
 from gpuboost.estimators.boosted_classifier import GradientBoostingClassifier
 from gpuboost.estimators.boosted_regressor import GradientBoostingRegressor
+from gpuboost.estimators.ranker import GradientBoostingRanker
 from gpuboost.saving import boosted, cart, container, ensembles
 from gpuboost.saving.columns import describe_columns, restore_columns
 from gpuboost.saving.records import Fields, Reader, Record, Writer, count_estimators
@@ -41,6 +42,7 @@ FAMILIES: dict[Any, Family] = {
     adaboost.AdaBoostClassifier: _ADABOOST,
     adaboost.AdaBoostRegressor: _ADABOOST,
     GradientBoostingClassifier: _BOOSTER,
+    GradientBoostingRanker: _BOOSTER,
     GradientBoostingRegressor: _BOOSTER,
 }
 _CLASSES = {kind.__name__: kind for kind in FAMILIES}

@@ -16,6 +16,7 @@ from .watching import (
     CART_OPERATIONS,
     LEAF_AND_DRAW_OPERATIONS,
     OPERATIONS,
+    RANKING_OPERATIONS,
     SPARSE_OPERATIONS,
     compare_on,
     jobs_of,
@@ -39,7 +40,8 @@ def compare_fit(backend, X, y, weights=None, **parameters):
             histograms.append(call.before)
 
     watch_fit(check, X, y, weights, **parameters)
-    assert names == set(OPERATIONS) - CART_OPERATIONS - LEAF_AND_DRAW_OPERATIONS - SPARSE_OPERATIONS
+    others = CART_OPERATIONS | LEAF_AND_DRAW_OPERATIONS | SPARSE_OPERATIONS | RANKING_OPERATIONS
+    assert names == set(OPERATIONS) - others
     return histograms
 
 

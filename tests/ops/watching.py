@@ -37,6 +37,8 @@ CART_OPERATIONS = {"split_rows", "find_leaves"}
 LEAF_AND_DRAW_OPERATIONS = {"weigh_leaves", "leaf_means", "rows_at_points"}
 # tests/test_sparse_parity.py holds these to the dense operations.
 SPARSE_OPERATIONS = {"split_sparse_bins", "split_sparse_rows", "spread_splits", "walk_sparse"}
+# tests/ops/test_ranking.py holds these to their definitions.
+RANKING_OPERATIONS = {"rank_rows", "discounted_gains", "lambdas"}
 
 
 class Call(NamedTuple):

@@ -23,6 +23,7 @@ from ...emulator import KernelError
 from ...emulator.nvrtc import compile_for
 from ...ops.levels import CRITERIA, call_of, make_level
 from ...ops.watching import arguments_on, compare_on, watched
+from ...ranking import make_queries
 from ...support import assert_same_bits, fit, make_level_table, make_table, predictions
 from ...targets import NUMPY, TARGETS, emulated_gpu
 
@@ -169,6 +170,8 @@ def sources():
                 predictions(fit(X, y, weights, **options, **extra), X)
         gb.DecisionTreeClassifier(device="cuda").fit(X, y).apply(X)
         place_levels(), order_levels()
+        X, y, qid = make_queries([200])
+        gb.GradientBoostingRanker(n_estimators=1, max_depth=1, device="cuda").fit(X, y, qid=qid)
     assert set(gpu.counts.kernels) == set(declared_kernels("".join(FILES.values())))
     return list(found)
 
