@@ -11,52 +11,66 @@ from typing import Any
 
 DELAY_SECONDS = 3.0
 
-_is_inside_fit: ContextVar[bool] = ContextVar("inside a fit", default=False)
-
 
 class Progress:
-    def __init__(self, name: str, total: int, done: int, unit: str, is_shown: bool) -> None:
-        self._options = {"desc": name, "total": total, "unit": unit}
-        self._done, self._lock = done, threading.Lock()
+    def __init__(self, name: str, is_shown: bool) -> None:
+        self._options: dict[str, Any] = {"desc": name, "leave": False}
         self._due = time.monotonic() + DELAY_SECONDS if is_shown else None
+        self._done, self._lock = 0, threading.Lock()
         self._bar: Any = None
 
-    def advance(self, n_more: int = 1, describe: Callable[[], str] | None = None) -> None:
+    def expect(self, total: int, unit: str, done: int = 0) -> "Progress":
+        self._options |= {"total": total, "unit": unit}
+        self._done = done
+        return self
+
+    def advance(self, n_more: int, describe: Callable[[], str] = str) -> None:
         """Any thread may call this. ``describe`` gives the scores, and runs only if they show."""
         if self._due is None:
             return
         with self._lock:
-            if self._bar is None and time.monotonic() >= self._due:
-                from tqdm import tqdm  # most fits never need it, or the thread that it starts
-
-                self._bar = tqdm(initial=self._done, leave=False, **self._options)
             self._done += n_more
             if self._bar is not None:
-                if describe is not None:
-                    self._bar.set_postfix_str(describe(), refresh=False)
+                self._bar.set_postfix_str(describe(), refresh=False)
                 self._bar.update(n_more)
+            elif time.monotonic() >= self._due:
+                from tqdm import tqdm  # most fits never need it, or the thread that it starts
+
+                self._bar = tqdm(initial=self._done, postfix=describe(), **self._options)
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
 
 
+_current: ContextVar[Progress | None] = ContextVar("progress", default=None)
+
+
+def expect(total: int, unit: str, done: int = 0) -> Progress:
+    """The progress of the fit that this thread is in, which is about to take these steps."""
+    return (_current.get() or Progress("", is_shown=False)).expect(total, unit, done)
+
+
 @contextmanager
-def progress_of(estimator: Any, total: int, done: int, unit: str) -> Iterator[Progress]:
-    """Only the outermost fit of the main thread shows a bar, and not if it prints a report."""
-    is_shown = not (_is_inside_fit.get() or getattr(estimator, "verbose", False)) and _is_watched()
-    progress = Progress(type(estimator).__name__, total, done, unit, is_shown)
-    token = _is_inside_fit.set(True)
+def watching(estimator: Any) -> Iterator[None]:
+    """Only the outermost fit shows a bar, and not if it prints a report of its own."""
+    is_shown = _current.get() is None and not getattr(estimator, "verbose", False) and _is_seen()
+    progress = Progress(type(estimator).__name__, is_shown)
+    token = _current.set(progress)
     try:
-        yield progress
+        yield
     finally:
-        _is_inside_fit.reset(token)
+        _current.reset(token)
         progress.close()
 
 
-def _is_watched() -> bool:
+def _is_seen() -> bool:
     """Workers would write over each other's bars."""
     if multiprocessing.parent_process() or threading.current_thread() != threading.main_thread():
         return False
-    is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
-    return is_notebook or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())
+    if type(sys.stderr).__module__.startswith("ipykernel"):
+        return True
+    try:
+        return sys.stderr.isatty()
+    except (AttributeError, ValueError):  # there is none, or it is closed
+        return False

@@ -59,12 +59,12 @@ def column(values):
     return np.asarray(values).reshape(-1, 1)
 
 
-def fit(X, y, weights=None, **parameters):
-    """A small seeded model: a regressor if `y` holds floats, else a classifier."""
+def fit(X, y, weights=None, *, kind=None, arguments=None, **parameters):
+    """A small seeded model: by default a regressor if `y` holds floats, else a classifier."""
     is_float = "float" in str(y.dtype)
-    kind = gb.GradientBoostingRegressor if is_float else gb.GradientBoostingClassifier
+    kind = kind or (gb.GradientBoostingRegressor if is_float else gb.GradientBoostingClassifier)
     defaults = {"n_estimators": 3, "random_state": 0, "device": "cpu"}
-    return kind(**defaults | parameters).fit(X, y, weights)
+    return kind(**defaults | parameters).fit(X, y, weights, **arguments or {})
 
 
 def predictions(model, X):
@@ -86,7 +86,7 @@ def assert_same_model(model, expected):
     for name, array in model.forest_.trees._asdict().items():
         assert_same_bits(array, getattr(expected.forest_.trees, name), name)
     assert model.forest_ == expected.forest_
-    for name in ("train_score_", "oob_scores_", "oob_improvement_"):
+    for name in ("train_score_", "validation_score_", "oob_scores_", "oob_improvement_"):
         assert_same_bits(getattr(model, name, 0), getattr(expected, name, 0), name)
 
 

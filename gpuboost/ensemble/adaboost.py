@@ -1,13 +1,15 @@
 """AdaBoost's loop over any learner: SAMME, its real form, and AdaBoost.R2."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost import progress
 from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import Array
@@ -160,7 +162,7 @@ def boost(
     y: Array,
     algorithm: Algorithm,
     learn: Callable[[int, Array], tuple[Any, Answers]],
-    seeds: Iterable[int],
+    seeds: Sequence[int],
 ) -> Rounds:
     """``learn`` fits a member from a seed and weights [N].
 
@@ -168,7 +170,7 @@ def boost(
     with a vote of 0, only if it is the first.
     """
     members: list[Any] = []
-    records = []
+    records, bar = [], progress.expect(len(seeds), "round")
     for seed in seeds:
         member, answers = learn(seed, weights.shares[0, :])
         verdict = algorithm.judge(weights, answers, y)
@@ -177,6 +179,7 @@ def boost(
         members.append(member)
         growth = verdict.step * (verdict.worst + verdict.offset)
         records.append((verdict.vote, verdict.error, growth, weights.reweigh(verdict)))
+        bar.advance(1, partial("error {:.6g}".format, verdict.error))
         if not verdict.vote or not verdict.error:
             break
     votes, errors, growths, lefts = np.array(records).T

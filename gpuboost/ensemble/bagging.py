@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost import progress
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Entries, Ranks, Routes
 from gpuboost.model.branches import LEAF, routes_on
@@ -38,6 +39,7 @@ def grow_members(
     """A tree for each seed. ``by_member`` may hold CartGrower.grow's features and levels."""
     most = -(-len(seeds) // backend.n_threads) if backend.name == "cpu" else len(seeds)
     size = CartGrower(backend, ranks, outputs, settings, most).batch_size
+    bar = progress.expect(len(seeds), "tree")
 
     def start(worker: Backend) -> Callable[[int], list[Grove]]:
         grower, weights_of = CartGrower(worker, ranks, outputs, settings, size), weigher(worker)
@@ -48,6 +50,7 @@ def grow_members(
             own: dict[str, Any] = {name: each[batch] for name, each in by_member.items()}
             planted = grower.grow(weights, seeds[batch], weight_exponent=weight_exponent, **own)
             report(range(len(seeds))[batch])
+            bar.advance(weights.shape[0])
             return planted.trees.split()
 
         return grow

@@ -63,6 +63,8 @@ class CustomLoss(Loss):
     ) -> tuple[Any, ...]:
         results = self._call(backend, raw)
         gradient, hessian = (self._take_back(backend, results, at, self.n_outputs) for at in (0, 1))
+        if backend.xp.all(hessian == 0.0) and backend.xp.any(gradient != 0.0):
+            raise ValueError("A custom loss's hessian is 0 for every row: return 1 in its place.")
         # Where a loss is not convex, the size of its curvature still gives a step downhill.
         return gradient, backend.xp.abs(hessian)
 

@@ -28,7 +28,7 @@ class Tweedie(Loss):
 
     def __init__(self, power: float, n_outputs: int = 1) -> None:
         self.power, self.n_outputs, self.constants = power, n_outputs, (power,)
-        self._family = tweedie.family(power == 1, power == 2)
+        self._family = {1.0: tweedie.POISSON, 2.0: tweedie.GAMMA}.get(power, tweedie.BETWEEN)
         self.value = self._family.deviance
         self._use_derivatives(self._family.derivatives)
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from gpuboost import progress
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.layout import Array
@@ -64,10 +65,10 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     def _fit_or_restore(self, *arguments: Any, **options: Any) -> Self:
         parameters.check_parameters(vars(self), **self._rules)
         fallback = Fallback(self, arguments[0], draws_seed=True)
-        with fallback.first_try(), undone_on_failure(self):
+        with fallback.first_try(), undone_on_failure(self), progress.watching(self):
             self._fit(*arguments, **options)
             return self
-        with fallback.on_cpu(), undone_on_failure(self):
+        with fallback.on_cpu(), undone_on_failure(self), progress.watching(self):
             self._fit(*map(on_host, arguments), **{k: on_host(v) for k, v in options.items()})
         return self
 

@@ -50,9 +50,9 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
     class_weight : dict, list of dicts, "balanced" or None, default=None
         Multiplies each row's weight. With several labels, it is the product of a dict for each.
     {shared}
-    classes_ : ndarray, or a list of one for each label
+    classes_ : ndarray (classes,), or (labels, 2)
         The classes, sorted.
-    n_classes_ : int, or a list likewise
+    n_classes_ : int
 
     Examples
     --------
@@ -168,7 +168,7 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
     @property
     def _classes(self) -> NDArray[Any]:
         """Labels all have the same two."""
-        return self.classes_[0] if self.n_outputs_ > 1 else self.classes_  # type: ignore[no-any-return]
+        return self.classes_[0] if self.n_outputs_ > 1 else self.classes_
 
     def _probabilities(self, backend: Backend, raw: Array) -> Array:
         return self._loss.probabilities(backend, raw)
@@ -205,13 +205,13 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
             )
         if resumed:
             check_same_outputs(self, n_outputs, [classes] * n_outputs)
-        self._set_classes([classes] * n_outputs)
+        self._set_classes(classes, n_outputs)
         return y
 
-    def _set_classes(self, classes: list[NDArray[Any]]) -> None:
-        self.n_outputs_, sizes = len(classes), [len(each) for each in classes]
-        self.classes_: Any = classes if len(classes) > 1 else classes[0]
-        self.n_classes_ = sizes if len(classes) > 1 else sizes[0]
+    def _set_classes(self, classes: NDArray[Any], n_outputs: int) -> None:
+        """With a line for each label, scikit-learn's scorers take no two labels for two classes."""
+        self.classes_ = np.stack([classes] * n_outputs) if n_outputs > 1 else classes
+        self.n_outputs_, self.n_classes_ = n_outputs, len(classes)
 
     def _read_targets(self, backend: Backend, columns: list[Array]) -> Array:
         known = self._classes

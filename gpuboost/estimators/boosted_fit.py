@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.metrics import check_scoring
 
+from gpuboost import progress
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import gpu_of, on_host
 from gpuboost.backends.layout import Array
@@ -24,10 +25,9 @@ from gpuboost.estimators.boosted_report import Report
 from gpuboost.estimators.boosted_rows import Given, Rows, read_offset
 from gpuboost.estimators.boosted_start import find_baseline, first_scores, fit_init, scores_so_far
 from gpuboost.estimators.boosted_trees import tree_settings
-from gpuboost.estimators.callbacks import Round, check_callbacks
+from gpuboost.estimators.callbacks import Round, check_callbacks, end_early
 from gpuboost.estimators.notices import warn
 from gpuboost.estimators.placement import fitting_backend, sorting_backend
-from gpuboost.progress import progress_of
 
 if TYPE_CHECKING:
     from gpuboost.estimators.boosted import GradientBoosting
@@ -111,7 +111,10 @@ class Fit:
         keeps_seed = self.resumed and not isinstance(model.random_state, int | np.integer)
         seed = model._stints[-1].seed if keeps_seed else parameters.resolve_seed(model.random_state)
         if given_val is not None:
-            X = inputs.check_table(model, given_val.X, fitting=False)
+            try:
+                X = inputs.check_table(model, given_val.X, fitting=False)
+            except ValueError as error:
+                raise ValueError(f"X_val cannot be used: {error}") from error
             y = model._read_targets(backend, model._target_columns(given_val, X.shape[0]))
             held = self._rows(given_val, X, y)
         elif model.n_iter_no_change is not None:
@@ -217,17 +220,17 @@ class Fit:
         model, booster = self.model, self.booster
         total, done, validation = int(model.n_estimators), len(booster.scores), booster.validation
         report = Report(model.verbose, total - done, model.subsample < 1) if model.verbose else None
-        with progress_of(model, total, done, "round") as progress:
-            for number in booster.rounds(total):
-                scores = booster.scores[-1][0], validation.scores[-1] if validation else None
-                is_last = number + 1 == total or (validation is not None and validation.has_stalled)
-                state = Round(number + 1, scores, is_last, self._snapshot)
-                progress.advance(1, state.describe_scores)
-                if report is not None:
-                    report.add_round(number, booster.scores[-1])
-                # Every callback sees the last round, whichever of them ends the fit.
-                if any([*(each(state) for each in self.callbacks), self._tell_monitor(number)]):
-                    return
+        bar = progress.expect(total, "round", done)
+        for number in booster.rounds(total):
+            scores = booster.scores[-1][0], validation.scores[-1] if validation else None
+            is_last = number + 1 == total or (validation is not None and validation.has_stalled)
+            state = Round(number + 1, scores, is_last, self._snapshot)
+            bar.advance(1, state.describe_scores)
+            if report is not None:
+                report.add_round(number, booster.scores[-1])
+            # A list, since every callback sees the round, whichever of them ends the fit.
+            if any([*(each(state) for each in self.callbacks), self._tell_monitor(number)]):
+                return end_early(self.callbacks, state)
 
     def _tell_monitor(self, number: int) -> Any:
         if self.monitor is None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,14 +50,21 @@ class Round:
 Callback = Callable[[Round], Any]
 
 
-class _Periodic:
+class _Periodic(ABC):
     every: int
 
     def __post_init__(self) -> None:
         parameters.check_parameters({"every": self.every}, every=parameters.integer(1))
 
-    def _is_due(self, state: Round) -> bool:
+    def __call__(self, state: Round) -> None:
+        if self.is_due(state):
+            self.act(state)
+
+    def is_due(self, state: Round) -> bool:
         return state.is_last or state.number % self.every == 0
+
+    @abstractmethod
+    def act(self, state: Round) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -81,10 +89,12 @@ class LogScores(_Periodic):
     every: int = 10
     logger: logging.Logger | None = None
 
-    def __call__(self, state: Round) -> None:
-        if self._is_due(state):
-            line = f"round {state.number}: {state.describe_scores()}"
-            print(line, flush=True) if self.logger is None else self.logger.info(line)
+    def act(self, state: Round) -> None:
+        line = f"round {state.number}: {state.describe_scores()}"
+        if self.logger is None:
+            print(line, flush=True)
+        else:
+            self.logger.info(line)
 
 
 @dataclass(frozen=True)
@@ -102,10 +112,19 @@ class Checkpoint(_Periodic):
     path: str | os.PathLike[str]
     every: int = 100
 
-    def __call__(self, state: Round) -> None:
-        # Saving the first round too shows a bad path before hours are spent.
-        if self._is_due(state) or state.number == 1:
-            state.model.save(self.path)
+    def is_due(self, state: Round) -> bool:
+        """Saving the first round too shows a bad path before hours are spent."""
+        return state.number == 1 or super().is_due(state)
+
+    def act(self, state: Round) -> None:
+        state.model.save(self.path)
+
+
+def end_early(callbacks: list[Callback], state: Round) -> None:
+    """Those that skipped this round could not know that it would be the last."""
+    for each in callbacks:
+        if isinstance(each, _Periodic) and not each.is_due(state):
+            each.act(state)
 
 
 def check_callbacks(callbacks: Any) -> list[Callback]:

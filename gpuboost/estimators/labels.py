@@ -43,7 +43,8 @@ def exact_array(values: Any) -> NDArray[Any]:
 def accuracy(y: Any, predicted: Any, sample_weight: Any = None) -> float:
     """scikit-learn's, which by itself knows only numbers and text."""
     y, predicted = exact_array(on_host(host_series(y))), on_host(predicted)
-    if predicted.dtype.kind in "OSmM" and not isinstance(predicted.flat[0], str):
+    is_known = predicted.ndim == 1 and isinstance(predicted[0], str)
+    if predicted.dtype.kind in "OSUmM" and not is_known:
         is_right = (y.reshape(predicted.shape) == predicted).reshape(len(y), -1).all(axis=1)
         y, predicted = np.ones(len(y), bool), is_right
     return float(accuracy_score(y, predicted, sample_weight=on_host(sample_weight)))

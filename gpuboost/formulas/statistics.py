@@ -5,7 +5,7 @@ Each builder joins a loss's formulas to one pass over the rows, so that a backen
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from gpuboost.formulas.elementary import maximum, small_to_int
@@ -72,7 +72,11 @@ def derivatives_and_peaks(derivatives_of: Formula, *hessians: Formula) -> Formul
 
 @cache
 def gradient_alone(derivatives_of: Formula) -> Formula:
-    return lambda xp, *inputs: derivatives_of(xp, *inputs)[0]
+    return partial(_first_result, derivatives_of)  # a closure could not be pickled with its loss
+
+
+def _first_result(formula: Formula, xp: Namespace, *inputs: Any) -> Any:
+    return formula(xp, *inputs)[0]
 
 
 @cache

@@ -2,47 +2,45 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import NamedTuple
 
 from gpuboost.formulas.elementary import exp, log
-from gpuboost.formulas.kinds import Floats, Formula, Namespace
+from gpuboost.formulas.kinds import Floats, Namespace
 
 
 class Family(NamedTuple):
-    """Formulas of a raw score or a target, then a target if the former, and last the power."""
+    """Its methods are formulas. At either end of the range, one of two exponentials is 1."""
 
-    least: Formula  # the loss of a perfect score, which the deviance takes before the power
-    deviance: Formula
-    derivatives: Formula
+    is_poisson: bool
+    is_gamma: bool
 
+    def derivatives(self, xp: Namespace, raw: Floats, y: Floats, power: Floats) -> Floats:
+        rising, falling = self._terms(xp, raw, y, power)
+        return rising - falling, (2.0 - power) * rising + (power - 1.0) * falling
 
-@cache
-def family(is_poisson: bool, is_gamma: bool) -> Family:
-    """At either end of the range, one of the two exponentials is 1."""
+    def least(self, xp: Namespace, y: Floats, power: Floats) -> Floats:
+        """The loss of a perfect score."""
+        return xp.where(y > 0.0, self._loss(xp, log(xp, y), y, power), 0.0)
 
-    def terms(xp: Namespace, raw: Floats, y: Floats, power: Floats) -> tuple[Floats, Floats]:
-        rising = 1.0 if is_gamma else exp(xp, (2.0 - power) * raw)
-        if is_poisson:
+    def deviance(
+        self, xp: Namespace, raw: Floats, y: Floats, least: Floats, power: Floats
+    ) -> Floats:
+        return 2.0 * (self._loss(xp, raw, y, power) - least)
+
+    def _loss(self, xp: Namespace, raw: Floats, y: Floats, power: Floats) -> Floats:
+        rising, falling = self._terms(xp, raw, y, power)
+        first = raw if self.is_gamma else rising * (1.0 / (2.0 - power))
+        return first + (-y * raw if self.is_poisson else falling * (1.0 / (power - 1.0)))
+
+    def _terms(self, xp: Namespace, raw: Floats, y: Floats, power: Floats) -> tuple[Floats, Floats]:
+        rising = 1.0 if self.is_gamma else exp(xp, (2.0 - power) * raw)
+        if self.is_poisson:
             return rising, y
         return rising, xp.where(y > 0.0, y * exp(xp, (1.0 - power) * raw), 0.0)
 
-    def loss(xp: Namespace, raw: Floats, y: Floats, power: Floats) -> Floats:
-        rising, falling = terms(xp, raw, y, power)
-        first = raw if is_gamma else rising * (1.0 / (2.0 - power))
-        return first + (-y * raw if is_poisson else falling * (1.0 / (power - 1.0)))
 
-    def least(xp: Namespace, y: Floats, power: Floats) -> Floats:
-        return xp.where(y > 0.0, loss(xp, log(xp, y), y, power), 0.0)
-
-    def deviance(xp: Namespace, raw: Floats, y: Floats, floor: Floats, power: Floats) -> Floats:
-        return 2.0 * (loss(xp, raw, y, power) - floor)
-
-    def derivatives(xp: Namespace, raw: Floats, y: Floats, power: Floats) -> tuple[Floats, Floats]:
-        rising, falling = terms(xp, raw, y, power)
-        return rising - falling, (2.0 - power) * rising + (power - 1.0) * falling
-
-    return Family(least, deviance, derivatives)
+# Kernels are cached by formula, and a method is the same formula only on the same object.
+POISSON, GAMMA, BETWEEN = Family(True, False), Family(False, True), Family(False, False)
 
 
 def tempered_step(xp: Namespace, newton: Floats, power: Floats) -> Floats:

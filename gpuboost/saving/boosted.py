@@ -12,7 +12,7 @@ from gpuboost.estimators.boosted_members import Members, Stint, tree_parameters
 from gpuboost.estimators.trees import DecisionTreeRegressor
 from gpuboost.formulas.hashing import KEY_RANGE
 from gpuboost.saving.forests import describe_forest, read_forest
-from gpuboost.saving.labels import describe_classes, read_classes
+from gpuboost.saving.labels import describe_classes, restore_single_output
 from gpuboost.saving.records import Fields, Record, Writer
 from gpuboost.saving.values import describe_value, read_value
 
@@ -40,12 +40,10 @@ def restore_booster(model: Any, record: Record) -> None:
     most = len(record.array("baseline", float, None))
     model.n_outputs_ = record.integer("outputs", 1, most) if record.has("outputs") else 1
     if is_classifier(model):
-        classes = read_classes(record)
-        fits = all(each is classes[0] for each in classes) and len(classes) == model.n_outputs_
-        record.require(fits, "classes must be the same for each output")
-        n_classes = len(classes[0])
-        record.require(n_classes == 2 or n_classes > 2 > len(classes), "wrong classes")
-        model._set_classes(classes)
+        restore_single_output(model, record)
+        fits = model.n_classes_ == 2 or model.n_classes_ > 2 > model.n_outputs_
+        record.require(fits, "wrong classes")
+        model._set_classes(model.classes_, model.n_outputs_)
     model._loss = _read_loss(record.record("loss"), model)
     model._init = _read_start(record.record("start"), model)
     forest = read_forest(record, model._schema, model._loss.n_outputs)

@@ -13,6 +13,8 @@ def describe_classes(model: Any, writer: Writer) -> list[int] | None:
     classes = getattr(model, "classes_", None)
     if classes is None:
         return None
+    if getattr(classes, "ndim", 0) == 2:  # a booster's labels all have the same
+        classes = classes[0]
     outputs = classes if isinstance(classes, list) else [classes]
     return [writer.share(labels, describe_array) for labels in outputs]
 

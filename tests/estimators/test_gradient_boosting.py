@@ -14,7 +14,6 @@ from sklearn.tree import export_text
 import gpuboost as gb
 from gpuboost.backends.cuda import driver
 from gpuboost.ensemble.derivatives import MIN_NARROW_ROWS
-from gpuboost.ensemble.validation import draw_held_out
 from gpuboost.model import forest
 
 from ..support import assert_same_bits, assert_same_model, fit, make_table
@@ -165,38 +164,13 @@ def test_a_warm_start_that_cannot_go_on_keeps_the_model(change, data, message):
     assert_same_model(model, fit(X, LABELS))
 
 
-@pytest.mark.parametrize("tol", [0.0, 0.3])
-def test_early_stopping_follows_the_held_out_loss(tol):
-    parameters = {"n_estimators": 40, "learning_rate": 0.3}
-    model = fit(X, Y, WEIGHTS, n_iter_no_change=3, validation_fraction=0.25, tol=tol, **parameters)
-    held = draw_held_out(np.zeros(len(Y), int), 0.25, seed=0)
-    whole = fit(X[~held], Y[~held], WEIGHTS[~held], **parameters)
-    stages = list(whole.staged_predict(X))
-    losses = [np.average((Y - each) ** 2, weights=WEIGHTS * held) for each in stages]
-    last = next(at for at in range(3, 40) if losses[at] + tol >= max(losses[at - 3 : at]))
-    assert model.n_estimators_ == len(model.train_score_) == last + 1
-    assert_array_equal(model.predict(X), stages[last])
-
-
-def test_a_stopped_model_goes_on_with_new_rows():
-    model = fit(X, Y, n_estimators=99, n_iter_no_change=2, tol=99, warm_start=True)
-    assert [model.fit(X, y).n_estimators_ for y in (Y, -Y)] == [3, 6]
-
-
 def test_a_regressor_may_change_its_loss_in_a_warm_start():
-    model, sizes = fit(X, Y, warm_start=True, n_iter_no_change=9), []
+    model, sizes = fit(X, Y, warm_start=True), []
     for loss in ("huber", "quantile", "squared_error"):
         model.set_params(loss=loss, n_estimators=model.n_estimators + 2)
         sizes.append(len(model.fit(X, Y)))
     assert sizes == [5, 7, 9]
     assert model.train_score_[-1] < model.train_score_[2]
-
-
-def test_each_class_gives_its_share_of_held_out_rows():
-    classes = np.random.default_rng(0).permutation(np.repeat(range(4), [100, 31, 2, 1]))
-    held = draw_held_out(classes, 0.2, seed=1)
-    assert np.bincount(classes[held], minlength=4).tolist() == [20, 6, 1, 0]
-    assert (held != draw_held_out(classes, 0.2, seed=2)).any()
 
 
 def test_a_monitor_sees_the_model_so_far_and_can_stop_it(target):

@@ -36,7 +36,7 @@ BAD_PARAMETERS = {
     "max_leaf_nodes": [1],
     "l2_regularization": [-1, np.inf],
     "max_bins": [1, 256],
-    "alpha": [0, 1, "0.5"],
+    "alpha": [0, 1, "0.5", [], [0.5, 0.5], [0.5, 1], [[0.5]]],
     "criterion": ["gini"],
     "min_weight_fraction_leaf": [-0.1, 0.6],
     "min_impurity_decrease": [-1, np.nan],
@@ -48,6 +48,17 @@ BAD_PARAMETERS = {
     "validation_fraction": [0, 1.0],
     "tol": [-1, None],
     "update": ["exact"],
+    "power": [0.5, 2.5, "1"],
+    "class_weight": ["even", {0: -1}],
+    "scoring": ["best", 3],
+    "multi_strategy": ["vector"],
+    "sketch_size": [0, 1.5],
+    "l1_regularization": [-1, np.inf],
+    "min_hessian_leaf": [-1, np.nan],
+    "max_step": [-1, "far"],
+    "max_features_per_tree": [0, 1.5],
+    "monotonic_cst": ["up"],
+    "interaction_cst": ["triples"],
     "n_jobs": [0, 1.5],
     "device": ["gpu", "cuda:", "cuda:-1", 0],
     "categorical_features": ["town", 0, [-1], [0.5], [True, 1], [[0]], {"a": 1}],
@@ -67,7 +78,7 @@ BAD_DATA = {
     "pandas' NA in y": ({"y": with_first(pd.NA, Y)}, r"\by .*missing"),
     "no y": ({"y": None}, "y is None"),
     "short y": ({"y": Y[1:]}, "40 rows, but y has 39"),
-    "two columns of y": ({"y": np.c_[Y, Y]}, "y should be a 1d array"),
+    "three axes of y": ({"y": Y.reshape(40, 1, 1)}, "y should be a 1d array"),
     "complex y": ({"y": Y + 1j}, "Complex .* y"),
     "negative weight": ({"sample_weight": with_first(-1, ONES)}, "sample_weight .*negative"),
     "NaN weight": ({"sample_weight": with_first(np.nan, ONES)}, "sample_weight contains NaN"),
@@ -101,7 +112,14 @@ def test_defaults_are_scikit_learns(kind):
     ours, theirs = kind().get_params(), getattr(ensemble, kind.__name__)().get_params()
     added = {"l2_regularization": 0, "max_bins": 255, "update": "gradient", "device": "auto"}
     added |= {"categorical_features": None, "unknown_categories": "missing"}
-    assert ours == theirs | added | {"min_impurity_split": None, "n_jobs": None}
+    added |= {"l1_regularization": 0, "min_hessian_leaf": 0, "scoring": "loss"}
+    added |= {"multi_strategy": "one_output_per_tree"}
+    added |= {"power": 1.5} if "alpha" in theirs else {"class_weight": None}
+    unset = "max_step", "max_features_per_tree", "monotonic_cst", "interaction_cst", "sketch_size"
+    assert ours == theirs | added | dict.fromkeys(unset) | {
+        "min_impurity_split": None,
+        "n_jobs": None,
+    }
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

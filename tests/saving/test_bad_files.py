@@ -151,7 +151,7 @@ def tagged(kind, **fields):
         (FOREST, "fitted sampling draws", 2**40, "the limit, 2,147,483,647"),
         (FOREST, "fitted classes", lambda old: old * 2, "other columns, levels, outputs"),
         (BOOSTER, "fitted baseline", lambda old: old[:1], r"baseline must be float64\[3\]"),
-        (BOOSTER, "fitted loss name", "exponential", "wrong classes"),
+        (BOOSTER, "fitted loss name", "exponential", "only suitable for a binary"),
         ("BaggingClassifier", "fitted member_columns", first_is(5), "must be from 0 to 4"),
         ("AdaBoostRegressor", "fitted votes", first_is(np.nan), "votes must be from 0"),
     ],
