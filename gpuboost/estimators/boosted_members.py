@@ -39,16 +39,16 @@ class Members:
         return Members, ()
 
     def of(self, forest: Forest, stints: tuple[Stint, ...], schema: Schema) -> NDArray[np.object_]:
-        n_outputs = len(forest.baseline)
-        made = np.empty((0, n_outputs), object) if self._made is None else self._made
+        n_trees = forest.trees_per_round
+        made = np.empty((0, n_trees), object) if self._made is None else self._made
         if len(made) == forest.n_rounds:
             return made
-        members = np.empty((forest.n_rounds, n_outputs), object)
+        members = np.empty((forest.n_rounds, n_trees), object)
         members[: len(made)] = made
         for number in range(len(made), forest.n_rounds):
             stint = [each for each in stints if each.first_round <= number][-1]
             template = DecisionTreeRegressor(**stint.parameters)
-            for output, at in enumerate(range(number * n_outputs, (number + 1) * n_outputs)):
+            for output, at in enumerate(range(number * n_trees, (number + 1) * n_trees)):
                 tree = _as_grove(forest.trees.between(at, at + 1), stint)
                 members[number, output] = template.member(stint.seed, tree, schema, None)
         self._made = members
@@ -63,6 +63,6 @@ def _as_grove(tree: Trees, stint: Stint) -> Grove:
     spreads = np.ldexp(np.sqrt(nodes.impurity), nodes.exponent)
     return replace(
         means,
-        values=tree.leaf_values[:, None] / (stint.learning_rate or 1.0),
+        values=tree.leaf_values.reshape(means.values.shape) / (stint.learning_rate or 1.0),
         inner=np.column_stack([nodes.value, spreads])[nodes.splits],
     )

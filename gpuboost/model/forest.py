@@ -1,5 +1,6 @@
 """A sum of trees, tied to no device."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -16,10 +17,14 @@ from gpuboost.ops.traverse import find_leaves, traverse
 
 # Bounds the memory of staged scores.
 LEAVES_AT_ONCE = 2**22
+CHANGED_STRATEGY = "warm_start cannot change multi_strategy: a model has one kind of leaf."
 
 
 class Trees(NamedTuple):
-    """The fields of Branches, two more for each node, and three for each leaf."""
+    """The fields of Branches, two more for each node, and three for each leaf.
+
+    With vector leaves, ``value`` and ``residual`` have a second axis, of outputs.
+    """
 
     sizes: NDArray[np.int64]
     depths: NDArray[np.int64]
@@ -42,6 +47,9 @@ class Trees(NamedTuple):
 
     @staticmethod
     def join(parts: Sequence["Trees"]) -> "Trees":
+        parts = [part for part in parts if len(part.sizes)] or parts  # ``none`` suits any width
+        if len({part.width for part in parts}) > 1:
+            raise ValueError(CHANGED_STRATEGY)
         return Trees(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
     @property
@@ -49,8 +57,13 @@ class Trees(NamedTuple):
         return Branches(*self[:8])
 
     @property
+    def width(self) -> int:
+        """How many outputs a leaf has."""
+        return math.prod(self.value.shape[1:])
+
+    @property
     def leaf_values(self) -> NDArray[np.float64]:
-        return np.compress(self.feature == LEAF, self.value)
+        return np.compress(self.feature == LEAF, self.value, axis=0)
 
     def between(self, first: int, stop: int) -> "Trees":
         begin, end = (int(self.sizes[:at].sum()) for at in (first, stop))
@@ -73,13 +86,22 @@ def grove_of_means(
     Every fall in impurity is then as if the rows were known.
     """
     weights = np.maximum(weights, np.finfo(float).smallest_subnormal)  # a bag may be empty
-    by_leaf = means[:, None], weights, counts, np.zeros(len(means)), np.empty((0, 1))
+    by_leaf = (
+        means.reshape(len(weights), -1),
+        weights,
+        counts,
+        np.zeros(len(means)),
+        np.empty((0, 1)),
+    )
     return Grove(*branches.packed(), *by_leaf, np.empty((0, 2)))
 
 
 @dataclass(frozen=True, eq=False)
 class Forest:
-    """Output k is ``baseline[k]`` plus trees k, k + K, k + 2K and so on, in that order."""
+    """Output k is ``baseline[k]`` plus trees k, k + K, k + 2K and so on, in that order.
+
+    With vector leaves, it is that plus entry k of every tree's leaf.
+    """
 
     trees: Trees
     baseline: NDArray[np.float64]
@@ -94,10 +116,14 @@ class Forest:
 
     @property
     def n_rounds(self) -> int:
-        return len(self.trees.sizes) // len(self.baseline)
+        return len(self.trees.sizes) // self.trees_per_round
+
+    @property
+    def trees_per_round(self) -> int:
+        return len(self.baseline) // self.trees.width
 
     def first_rounds(self, n_rounds: int) -> "Forest":
-        return replace(self, trees=self.trees.between(0, n_rounds * len(self.baseline)))
+        return replace(self, trees=self.trees.between(0, n_rounds * self.trees_per_round))
 
     def raw_scores(self, backend: Backend, X: Array) -> Array:
         """float64[K, N] for a matrix on the backend's device."""
@@ -111,14 +137,16 @@ class Forest:
         self, raw: NDArray[np.float64], leaves_of: Callable[["Forest"], NDArray[np.int32]]
     ) -> Iterator[NDArray[np.float64]]:
         """New scores [K, N] after each round, from ``raw`` on. The baseline is not added."""
-        n_outputs, step = len(self.baseline), max(1, LEAVES_AT_ONCE // raw.size)
+        n_trees, n_rows = self.trees_per_round, raw.shape[1]
+        step = max(1, LEAVES_AT_ONCE // (n_trees * n_rows))
         for first in range(0, self.n_rounds, step):
             stop = min(first + step, self.n_rounds)
-            part = Forest(self.trees.between(first * n_outputs, stop * n_outputs), self.baseline)
+            part = Forest(self.trees.between(first * n_trees, stop * n_trees), self.baseline)
             leaves, routes = leaves_of(part), part._routes
             leaves = leaves + (routes.roots + np.arange(len(leaves)))[:, None] // 2
-            for own in leaves.reshape(stop - first, *raw.shape):
-                raw = raw + routes.values[own]
+            values = routes.values.reshape(-1, routes.width).T
+            for own in leaves.reshape(stop - first, n_trees, n_rows):
+                raw = raw + values.take(own, axis=1).reshape(raw.shape)
                 yield raw
 
     def gain_by_feature(self, n_features: int) -> NDArray[np.float64]:
@@ -132,4 +160,5 @@ class Forest:
 
     @cached_property
     def _routes(self) -> Routes:
-        return routes_of(self.trees.branches.packed(), self.trees.leaf_values, self.baseline, 1)
+        packed, values = self.trees.branches.packed(), self.trees.leaf_values.ravel()
+        return routes_of(packed, values, self.baseline, self.trees.width)

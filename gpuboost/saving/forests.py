@@ -27,16 +27,24 @@ def describe_forest(forest: Forest) -> Fields:
 
 def read_forest(record: Record, schema: Schema, n_outputs: int) -> Forest:
     branches = read_branches(record.record("trees"), schema)
-    record.require(len(branches.sizes) % n_outputs == 0, "a round must have a tree for each output")
+    is_vector = record.get("leaf_values", np.ndarray).ndim == 2 and n_outputs > 1
+    has_whole_rounds = is_vector or len(branches.sizes) % n_outputs == 0
+    record.require(has_whole_rounds, "a round must have a tree for each output")
     is_leaf = branches.feature == LEAF
     leaves, splits = np.flatnonzero(is_leaf), np.flatnonzero(~is_leaf)
+    shape = (len(leaves), n_outputs) if is_vector else (len(leaves),)
+    by_leaf, value = (
+        record.array("leaf_values", float, *shape),
+        np.zeros((len(is_leaf), *shape[1:])),
+    )
+    value[leaves] = by_leaf
     trees = Trees(
         *branches,
         gain=spread(record.array("split_gains", float, len(splits)), splits, len(is_leaf)),
-        value=spread(record.array("leaf_values", float, len(leaves)), leaves, len(is_leaf)),
+        value=value,
         n_rows=record.array("leaf_rows", np.int32, len(leaves), within=(0, MAX_INT32)),
         weight=record.array("leaf_weights", float, len(leaves), within=(0, math.inf)),
-        residual=record.array("leaf_residuals", float, len(leaves)),
+        residual=record.array("leaf_residuals", float, *shape),
     )
     baseline = record.array("baseline", float, n_outputs)
     record.require(np.isfinite(baseline).all(), "baseline must be finite")

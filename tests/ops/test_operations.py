@@ -18,6 +18,7 @@ from .watching import (
     OPERATIONS,
     RANKING_OPERATIONS,
     SPARSE_OPERATIONS,
+    VECTOR_OPERATIONS,
     compare_on,
     jobs_of,
     statistics_by_row,
@@ -41,7 +42,7 @@ def compare_fit(backend, X, y, weights=None, **parameters):
 
     watch_fit(check, X, y, weights, **parameters)
     others = CART_OPERATIONS | LEAF_AND_DRAW_OPERATIONS | SPARSE_OPERATIONS | RANKING_OPERATIONS
-    assert names == set(OPERATIONS) - others
+    assert names == set(OPERATIONS) - others - VECTOR_OPERATIONS
     return histograms
 
 

@@ -39,6 +39,8 @@ LEAF_AND_DRAW_OPERATIONS = {"weigh_leaves", "leaf_means", "rows_at_points"}
 SPARSE_OPERATIONS = {"split_sparse_bins", "split_sparse_rows", "spread_splits", "walk_sparse"}
 # tests/ops/test_ranking.py holds these to their definitions.
 RANKING_OPERATIONS = {"rank_rows", "discounted_gains", "lambdas"}
+# tests/ops/test_vector_leaves.py checks these.
+VECTOR_OPERATIONS = {"sum_outputs", "sum_by_shared_leaf", "add_vector_leaves"}
 
 
 class Call(NamedTuple):

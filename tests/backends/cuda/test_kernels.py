@@ -22,7 +22,7 @@ from gpuboost.tree.grower import Grower
 from ...emulator import KernelError
 from ...emulator.nvrtc import compile_for
 from ...ops.levels import CRITERIA, call_of, make_level
-from ...ops.watching import arguments_on, compare_on, watched
+from ...ops.watching import VECTOR_OPERATIONS, arguments_on, compare_on, watched
 from ...ranking import make_queries
 from ...support import assert_same_bits, fit, make_level_table, make_table, predictions
 from ...targets import NUMPY, TARGETS, emulated_gpu
@@ -111,8 +111,22 @@ def order_levels():
     replay(calls_with_levels(gb.DecisionTreeClassifier, 300, "split_rows"))
 
 
+@cache
+def calls_of_vector_leaves():
+    calls, parameters = [], {"multi_strategy": "multi_output_tree", "device": "cpu"}
+    with watched(calls.append):
+        ONE_ROUND(random_state=0, sketch_size=2, **parameters).fit(*make_table(300, 2, 3))
+    return [call for call in calls if call.name in VECTOR_OPERATIONS]
+
+
+def add_a_vector_tree():
+    replay(calls_of_vector_leaves())
+
+
 def job_for(file):
     """The quickest job that runs this file's code."""
+    if file == "vector_leaves.cu":
+        return add_a_vector_tree
     if file.startswith("level_"):
         return order_levels if FILES[file] in source_for(SQUARES) else place_levels
     is_sorted_route = FILES[file] in source_for(SQUARES) and FILES[file] not in fixed_source()
@@ -128,7 +142,9 @@ def goes_wrong(job, edit):
     return False
 
 
-@pytest.mark.parametrize("job", [boost, split_a_level, place_levels, order_levels])
+@pytest.mark.parametrize(
+    "job", [boost, split_a_level, place_levels, order_levels, add_a_vector_tree]
+)
 def test_the_unedited_kernels_pass_what_the_edited_ones_must_fail(job):
     assert {"__syncthreads", "atomicAdd"} <= {name.split("-")[-1] for name in GUARDS}
     assert not goes_wrong(job, lambda source: UNGUARDED + source)
@@ -169,7 +185,7 @@ def sources():
                 weights = np.linspace(1, 2, 30) if weighted else None
                 predictions(fit(X, y, weights, **options, **extra), X)
         gb.DecisionTreeClassifier(device="cuda").fit(X, y).apply(X)
-        place_levels(), order_levels()
+        place_levels(), order_levels(), add_a_vector_tree()
         X, y, qid = make_queries([200])
         gb.GradientBoostingRanker(n_estimators=1, max_depth=1, device="cuda").fit(X, y, qid=qid)
     assert set(gpu.counts.kernels) == set(declared_kernels("".join(FILES.values())))
