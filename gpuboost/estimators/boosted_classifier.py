@@ -153,7 +153,9 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
         """The weighted share of rows predicted exactly. Probabilities stand for the likeliest."""
         predicted = self.predict(X, offset)
         if isinstance(self._loss, CrossEntropy):
-            y = _likeliest_of(np.asarray(on_host(y), np.float64).reshape(len(predicted), -1).T)
+            lines = np.asarray(on_host(y), np.float64).reshape(len(predicted), -1).T
+            are_classes = len(lines) == 1 and self.n_classes_ > 2
+            y = y if are_classes else _likeliest_of(lines)
         return accuracy(y.toarray() if sparse.issparse(y) else y, predicted, sample_weight)
 
     def apply(self, X: Any) -> Array:

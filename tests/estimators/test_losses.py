@@ -177,7 +177,8 @@ def test_a_probability_is_a_row_for_each_class_with_that_weight(y, update):
     )
     expected = log_loss(classes, soft.predict_proba(repeated), sample_weight=shares.ravel())
     assert soft.train_score_[-1] == pytest.approx(expected)
-    assert soft.score(X, y) == np.mean(soft.predict(X) == shares.argmax(axis=1))
+    likeliest = shares.argmax(axis=1)
+    assert soft.score(X, y) == soft.score(X, likeliest) == np.mean(soft.predict(X) == likeliest)
 
 
 def test_probabilities_in_any_form():

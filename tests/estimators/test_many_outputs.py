@@ -58,7 +58,7 @@ def test_each_label_is_the_model_of_its_column(loss):
     assert_allclose([each[0, 1] for each in model.init_.predict_proba(X)], LABELS.mean(axis=0))
 
 
-def test_an_output_in_small_units_counts_as_much_in_importances():
+def test_outputs_in_far_apart_units_leave_importances_finite():
     first, second = (fit(X, VALUES[:, :1].repeat(2, axis=1) * [1, unit]) for unit in (1, 1e-200))
     assert_allclose(first.feature_importances_, second.feature_importances_, atol=0.02)
 
