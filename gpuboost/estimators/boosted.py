@@ -191,8 +191,9 @@ class GradientBoosting(Features, Estimator):
         self.train_score_, out_of_bag, improvement = np.array(history.scores).T.copy()
         self.validation_score_ = np.array(history.held_out, np.float64)
         if is_sampled or hasattr(self, "oob_scores_"):
-            self.oob_scores_, self.oob_improvement_ = out_of_bag, improvement
-            self.oob_score_ = out_of_bag[forest.n_rounds - 1]
+            kept = slice(forest.n_rounds)
+            self.oob_scores_, self.oob_improvement_ = out_of_bag[kept], improvement[kept]
+            self.oob_score_ = self.oob_scores_[-1]
         self.n_estimators_ = forest.n_rounds
         self.n_trees_per_iteration_ = len(forest.trees.sizes) // forest.n_rounds
 

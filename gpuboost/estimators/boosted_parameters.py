@@ -107,8 +107,8 @@ SHARED_PARAMETERS = f"""learning_rate : float, default=0.1
     validation_score_ : ndarray
         ``scoring`` on the validation rows after each round. It is empty if there are none.
     oob_scores_, oob_improvement_, oob_score_
-        With ``subsample < 1``: the loss on the rows that each round left out, its fall from the
-        round before, and its last value.
+        With ``subsample < 1``: the loss on the rows that each kept round left out, its fall from
+        the round before, and its last value.
     device_ : str
         Where the fit ran: "cpu" or "cuda:N".
     n_estimators_ : int
