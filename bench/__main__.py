@@ -9,7 +9,7 @@ import sys
 from bench import real, synthetic
 from bench.contenders import BY_DEVICE
 from bench.lanes import cpu_lanes, cuda_lanes
-from bench.options import load_table, new_parser, positive
+from bench.options import check_contenders, load_table, new_parser, positive
 from bench.race import add_parity, race
 from bench.report import BOOSTING, Report
 from bench.settings import SHAPES, Settings
@@ -30,10 +30,8 @@ def _parse_options() -> argparse.Namespace:
     add("--no-parity", action="store_true", help="do not compare gpuboost's backends")
     options = parser.parse_args()
 
-    offered = BY_DEVICE[options.device]
-    options.contenders = options.contenders or offered
-    if unknown := [name for name in options.contenders if name not in offered]:
-        parser.error(f"no contender {unknown[0]!r} on {options.device}: try {', '.join(offered)}")
+    check_contenders(parser, options, BY_DEVICE[options.device])
+    options.contenders = options.contenders or BY_DEVICE[options.device]
     return options
 
 

@@ -1,8 +1,13 @@
-"""Each library at the shared settings. None is imported until it is chosen."""
+"""Each library at the shared settings. None is imported until it is chosen.
+
+A booster's ``changes`` are parameters of its own that replace or add to the shared ones. Its
+``kind`` ends the name of its class, as "Ranker" does, where the target does not decide that.
+"""
 
 import json
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from bench.methods import cases
@@ -12,10 +17,14 @@ from bench.tables import Array
 Estimator = Any  # with scikit-learn's fit, and predict or predict_proba
 
 
-def _gpuboost(settings: Settings, *, update: str) -> Estimator:
-    from gpuboost import GradientBoostingClassifier, GradientBoostingRegressor
+def _kind(settings: Settings, kind: str | None) -> str:
+    return kind or ("Classifier" if settings.n_classes else "Regressor")
 
-    return (GradientBoostingClassifier if settings.n_classes else GradientBoostingRegressor)(
+
+def _gpuboost(settings: Settings, kind: str | None = None, **changes: Any) -> Estimator:
+    import gpuboost
+
+    shared = dict(
         n_estimators=settings.n_trees,
         learning_rate=LEARNING_RATE,
         max_depth=settings.shape.max_depth,
@@ -23,11 +32,11 @@ def _gpuboost(settings: Settings, *, update: str) -> Estimator:
         l2_regularization=L2,
         max_bins=MAX_BINS,
         min_samples_leaf=1,
-        update=update,
         n_jobs=settings.n_threads,
         device=settings.device,
         random_state=0,
     )
+    return getattr(gpuboost, f"GradientBoosting{_kind(settings, kind)}")(**shared | changes)
 
 
 class _XGBoost:
@@ -37,30 +46,47 @@ class _XGBoost:
     copied to the GPU, on the clock, so that it is binned there.
     """
 
-    def __init__(self, settings: Settings, *, upload: bool = False) -> None:
+    def __init__(self, settings: Settings, *, upload: bool = False, **changes: Any) -> None:
         import xgboost
 
         self.xgboost = xgboost
         self.settings = settings
         self.upload = upload
+        self.changes = changes
 
-    def fit(self, X: Array, y: Array, **options: Any) -> None:
+    def fit(
+        self,
+        X: Array,
+        y: Array,
+        *,
+        qid: Array = None,
+        base_margin: Array = None,
+        validation: tuple[Array, Array] | None = None,
+        **options: Any,
+    ) -> None:
         settings = self.settings
         rows = self.xgboost.QuantileDMatrix(
             self._place(X),
             self._place(y),
+            qid=qid,
+            base_margin=base_margin,
             max_bin=MAX_BINS,
             nthread=settings.n_threads,
             enable_categorical=True,
         )
-        self.booster = self.xgboost.train(self._parameters(), rows, settings.n_trees, **options)
+        if validation is not None:
+            held = self.xgboost.DMatrix(*map(self._place, validation), nthread=settings.n_threads)
+            options |= {"evals": [(held, "validation")], "verbose_eval": False}
+        parameters = self._parameters() | self.changes
+        self.booster = self.xgboost.train(parameters, rows, settings.n_trees, **options)
         # Where it finds no usable GPU, XGBoost only warns and trains on the CPU.
         used = json.loads(self.booster.save_config())["learner"]["generic_param"]["device"]
         if not used.startswith(settings.device):
             raise RuntimeError(f"XGBoost was asked for {settings.device} but ran on {used}")
 
     def predict(self, X: Array) -> Array:
-        return self.booster.inplace_predict(self._place(X))
+        n_kept = getattr(self.booster, "best_iteration", -1) + 1  # 0 is every round
+        return self.booster.inplace_predict(self._place(X), iteration_range=(0, n_kept))
 
     predict_proba = predict
 
@@ -90,11 +116,11 @@ class _XGBoost:
         }
 
 
-def _lightgbm(settings: Settings, *, quantized: bool) -> Estimator:
-    from lightgbm import LGBMClassifier, LGBMRegressor
+def _lightgbm(settings: Settings, kind: str | None = None, **changes: Any) -> Estimator:
+    import lightgbm
 
     max_depth = settings.shape.max_depth or -1
-    return (LGBMClassifier if settings.n_classes else LGBMRegressor)(
+    shared = dict(
         n_estimators=settings.n_trees,
         learning_rate=LEARNING_RATE,
         max_depth=max_depth,
@@ -103,23 +129,23 @@ def _lightgbm(settings: Settings, *, quantized: bool) -> Estimator:
         max_bin=MAX_BINS,
         min_child_samples=1,
         min_child_weight=MIN_HESSIAN,
-        use_quantized_grad=quantized,
         n_jobs=settings.n_threads,
         random_state=0,
         verbose=-1,
     )
+    return getattr(lightgbm, f"LGBM{_kind(settings, kind)}")(**shared | changes)
 
 
-def _catboost(settings: Settings) -> Estimator:
+def _catboost(settings: Settings, kind: str | None = None, **changes: Any) -> Estimator:
     """At a fixed depth CatBoost keeps its symmetric trees: its fastest, if less accurate."""
-    from catboost import CatBoostClassifier, CatBoostRegressor
+    import catboost
 
     shape = settings.shape
     growth: dict[str, Any] = {"grow_policy": "SymmetricTree", "depth": shape.max_depth}
     if shape.max_leaves:
         deepest = shape.max_leaves - 1
         growth = {"grow_policy": "Lossguide", "max_leaves": shape.max_leaves, "depth": deepest}
-    return (CatBoostClassifier if settings.n_classes else CatBoostRegressor)(
+    shared = dict(
         **growth,
         iterations=settings.n_trees,
         learning_rate=LEARNING_RATE,
@@ -138,16 +164,17 @@ def _catboost(settings: Settings) -> Estimator:
         logging_level="Silent",
         allow_writing_files=False,
     )
+    return getattr(catboost, f"CatBoost{_kind(settings, kind)}")(**shared | changes)
 
 
-def _sklearn(settings: Settings) -> Estimator:
+def _sklearn(settings: Settings, **changes: Any) -> Estimator:
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
     from threadpoolctl import threadpool_limits
 
     # It has no parameter for threads. The limit outlives the fit, but the process is its own.
     threadpool_limits(settings.n_threads, user_api="openmp")
     kind = HistGradientBoostingClassifier if settings.n_classes else HistGradientBoostingRegressor
-    return kind(
+    shared = dict(
         max_iter=settings.n_trees,
         learning_rate=LEARNING_RATE,
         max_depth=settings.shape.max_depth,
@@ -158,15 +185,18 @@ def _sklearn(settings: Settings) -> Estimator:
         early_stopping=False,
         random_state=0,
     )
+    return kind(**shared | changes)
 
 
-CONTENDERS: dict[str, Callable[[Settings], Estimator]] = {
+CONTENDERS: dict[str, Callable[..., Estimator]] = {
     "gpuboost-newton": partial(_gpuboost, update="newton"),
     "gpuboost-gradient": partial(_gpuboost, update="gradient"),
+    "gpuboost-vector": partial(_gpuboost, update="newton", multi_strategy="multi_output_tree"),
     "xgboost": _XGBoost,
+    "xgboost-vector": partial(_XGBoost, multi_strategy="multi_output_tree"),
     "xgboost-upload": partial(_XGBoost, upload=True),
-    "lightgbm": partial(_lightgbm, quantized=False),
-    "lightgbm-quantized": partial(_lightgbm, quantized=True),
+    "lightgbm": _lightgbm,
+    "lightgbm-quantized": partial(_lightgbm, use_quantized_grad=True),
     "catboost": _catboost,
     "sklearn": _sklearn,
     "gpuboost": partial(cases.build, library="gpuboost"),
@@ -183,6 +213,23 @@ BY_DEVICE = {
 
 def is_ours(contender: str) -> bool:
     return contender.startswith("gpuboost")
+
+
+def library_of(contender: str) -> str:
+    return contender.partition("-")[0]
+
+
+def after_each_round(contender: str, call: Callable[[], None]) -> list[Any]:
+    """The ``callbacks`` of its ``fit`` that make this call, and never stop it."""
+    library = library_of(contender)
+    if library == "xgboost":
+        from xgboost.callback import TrainingCallback
+
+        methods = {"after_iteration": lambda *state: bool(call())}
+        return [type("Caller", (TrainingCallback,), methods)()]
+    if library == "catboost":  # which goes on while it gets True
+        return [SimpleNamespace(after_iteration=lambda state: not call())]
+    return [lambda state: call()]
 
 
 def predict(model: Estimator, X: Array, settings: Settings) -> Array:

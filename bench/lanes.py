@@ -1,7 +1,7 @@
 """Where contenders run. A lane is one contender, ready to be measured on one table."""
 
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -28,7 +28,18 @@ class Lane:
 
 
 @contextmanager
-def cpu_lanes(contenders: Sequence[str], table: Table) -> Iterator[list[Lane]]:
+def lasting_processes(contenders: Sequence[str]) -> Iterator[dict[str, ProcessPoolExecutor]]:
+    """For many tables in turn, where memory is not reported. Each starts on its first use."""
+    with ExitStack() as stack:
+        yield {contender: stack.enter_context(_new_process()) for contender in contenders}
+
+
+@contextmanager
+def cpu_lanes(
+    contenders: Sequence[str],
+    table: Table,
+    processes: Mapping[str, ProcessPoolExecutor] | None = None,
+) -> Iterator[list[Lane]]:
     """A process for each contender, so that none shares memory or threads with another."""
     with ExitStack() as stack:
         path = Path(stack.enter_context(TemporaryDirectory()), "table.pickle")
@@ -36,7 +47,9 @@ def cpu_lanes(contenders: Sequence[str], table: Table) -> Iterator[list[Lane]]:
             pickle.dump(table, file, protocol=5)
         lanes = []
         for contender in contenders:
-            if contender in KEEPS_FREED_MEMORY:
+            if processes is not None:
+                ask = partial(_ask, processes[contender], contender, path)
+            elif contender in KEEPS_FREED_MEMORY:
                 ask = partial(_ask_new_process, contender, path)
             else:
                 ask = partial(_ask, stack.enter_context(_new_process()), contender, path)

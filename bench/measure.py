@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 
 from bench import memory
-from bench.contenders import CONTENDERS, is_ours, predict
+from bench.contenders import CONTENDERS, Estimator, is_ours, predict
+from bench.features.entries import enter
 from bench.methods.cases import PEER
 from bench.settings import Settings
 from bench.tables import Table
@@ -23,6 +24,13 @@ class Measurement:
     loss: float
     accuracy: float | None
     model_bytes: int  # 0 where it is not measured
+    n_rounds: int | None = None  # those that ran, where a fit may stop early
+
+
+def _build(contender: str, table: Table, settings: Settings) -> Estimator:
+    if settings.feature:
+        return enter(contender, table, settings)
+    return CONTENDERS[contender](settings)
 
 
 def _clock(settings: Settings) -> float:
@@ -38,9 +46,10 @@ def rehearse(contender: str, table: Table, settings: Settings) -> None:
     """Get compilation, lazy imports and the start of threads out of the way."""
     if settings.device == "cuda":
         table = table.head(GPU_WARM_UP_ROWS)
-    elif contender == PEER:  # it compiles nothing, and one large tree takes it seconds
+    elif contender == PEER or (settings.feature and not is_ours(contender)):
+        # They compile nothing, and a large round may take them seconds.
         table = table.head(TINY_WARM_UP_ROWS)
-    model = CONTENDERS[contender](replace(settings, n_trees=WARM_UP_TREES))
+    model = _build(contender, table, replace(settings, n_trees=WARM_UP_TREES))
     with ExitStack() as stack:
         if is_ours(contender):
             import gpuboost
@@ -55,7 +64,7 @@ def measure(contender: str, table: Table, settings: Settings, *, warm_up: bool) 
     """Fit from raw features, binning included, and predict the held-out rows."""
     if warm_up:
         rehearse(contender, table, settings)
-    model = CONTENDERS[contender](settings)
+    model = _build(contender, table, settings)
     if settings.device == "cuda":
         import cupy
 
@@ -73,4 +82,5 @@ def measure(contender: str, table: Table, settings: Settings, *, warm_up: bool) 
     predict_seconds = _clock(settings) - start
     quality = table.held_out_loss(predictions), table.held_out_accuracy(predictions)
     model_bytes = memory.pickled_bytes(model) if settings.method else 0
-    return Measurement(fit_seconds, predict_seconds, peak_mib, *quality, model_bytes)
+    n_rounds = model.n_rounds() if settings.feature else None
+    return Measurement(fit_seconds, predict_seconds, peak_mib, *quality, model_bytes, n_rounds)

@@ -31,8 +31,7 @@ def load_table(name: str, n_threads: int) -> Table:
     return table.head(int(n_rows)) if n_rows else table
 
 
-def new_parser(module: str, description: str | None, tables: list[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
+def _add_tables(parser: argparse.ArgumentParser, tables: list[str]) -> None:
     add = parser.add_argument
     choices = (
         f"synthetic: {', '.join(synthetic.RECIPES)}, resized as in tall:10000000 or "
@@ -40,8 +39,24 @@ def new_parser(module: str, description: str | None, tables: list[str]) -> argpa
         f"(default: {' '.join(tables)})"
     )
     add("--tables", nargs="+", type=_table_name, default=tables, metavar="TABLE", help=choices)
+
+
+def new_parser(
+    module: str, description: str | None, tables: list[str] | None = None
+) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
+    add = parser.add_argument
+    if tables is not None:
+        _add_tables(parser, tables)
     add("--device", choices=("cpu", "cuda"), default="cpu", help="(default: cpu)")
     add("--threads", type=positive, default=environment.usable_cores(), help="(default: all)")
     add("--json", type=Path, metavar="FILE", help="also write the results here, case by case")
     add("--commit", help="the commit to record, for a copy of the tree without .git")
     return parser
+
+
+def check_contenders(
+    parser: argparse.ArgumentParser, options: argparse.Namespace, offered: list[str]
+) -> None:
+    if unknown := [name for name in options.contenders or () if name not in offered]:
+        parser.error(f"no contender {unknown[0]!r} on {options.device}: try {', '.join(offered)}")

@@ -7,11 +7,15 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 
 from bench import parity
-from bench.contenders import OURS
+from bench.contenders import OURS, is_ours
 from bench.lanes import Lane
 from bench.measure import Measurement
 from bench.settings import Settings
 from bench.tables import Table
+
+# A peer is out of the running if it takes this many times as long as the fastest.
+FAR_BEHIND = 1.25
+LONG_SECONDS = 8.0  # so long a fit's time varies little
 
 
 @dataclass
@@ -20,6 +24,7 @@ class Result:
 
     contender: str
     data: str
+    changes: str = ""  # its parameters beyond the shared ones
     repeats: list[Measurement] = field(default_factory=list)
     summary: Measurement | None = None
     error: str | None = None
@@ -27,6 +32,7 @@ class Result:
     speedup: float | None = None
     loss_over_fastest_peer: float | None = None
     loss_over_xgboost: float | None = None
+    loss_over_lightgbm: float | None = None
     parity: dict[str, bool] = field(default_factory=dict)
 
     @property
@@ -34,17 +40,22 @@ class Result:
         return self.error is not None or not all(self.parity.values())
 
 
-def race(lanes: Sequence[Lane], settings: Settings, n_repeats: int) -> list[Result]:
-    """Interleave the repeats, so that a slow spell of the machine falls on everybody."""
+def race(
+    lanes: Sequence[Lane], settings: Settings, n_repeats: int, *, spare_slow: bool = False
+) -> list[Result]:
+    """Interleave the repeats, so that a slow spell of the machine falls on everybody.
+
+    With ``spare_slow``, long fits and peers far behind the fastest run only once.
+    """
     results = [Result(lane.contender, lane.data) for lane in lanes]
     for repeat in range(n_repeats):
         for lane, result in zip(lanes, results, strict=True):
-            if result.error is None:
+            if result.error is None and not (spare_slow and _is_slow(result, results)):
                 with _recording_errors(result):
                     result.repeats.append(lane.measure(settings, warm_up=repeat == 0))
                     result.summary = _summarise(result.repeats)
     for result in results:
-        if result.contender in OURS:
+        if is_ours(result.contender):
             _compare(result, results)
     return results
 
@@ -78,13 +89,27 @@ def _summarise(repeats: Sequence[Measurement]) -> Measurement:
     )
 
 
-def _compare(ours: Result, results: Sequence[Result]) -> None:
-    """Set our figures against those of the peers whose data started in the same place."""
-    peers = {
+def _peers(data: str, results: Sequence[Result]) -> dict[str, Measurement]:
+    """Those whose data started in this place."""
+    return {
         result.contender: result.summary
         for result in results
-        if result.contender not in OURS and result.data == ours.data and result.summary
+        if not is_ours(result.contender) and result.data == data and result.summary
     }
+
+
+def _is_slow(own: Result, results: Sequence[Result]) -> bool:
+    if own.summary is None:
+        return False
+    seconds = own.summary.fit_seconds
+    is_behind = not is_ours(own.contender) and any(
+        seconds > FAR_BEHIND * peer.fit_seconds for peer in _peers(own.data, results).values()
+    )
+    return is_behind or seconds > LONG_SECONDS
+
+
+def _compare(ours: Result, results: Sequence[Result]) -> None:
+    peers = _peers(ours.data, results)
     if ours.summary is None or not peers:
         return
     ours.fastest_peer = min(peers, key=lambda name: peers[name].fit_seconds)
@@ -93,3 +118,5 @@ def _compare(ours: Result, results: Sequence[Result]) -> None:
     ours.loss_over_fastest_peer = ours.summary.loss / fastest.loss
     if "xgboost" in peers:
         ours.loss_over_xgboost = ours.summary.loss / peers["xgboost"].loss
+    if "lightgbm" in peers:
+        ours.loss_over_lightgbm = ours.summary.loss / peers["lightgbm"].loss

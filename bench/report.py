@@ -32,8 +32,8 @@ class Report:
         for facts in (machine, chosen):
             print("; ".join(f"{name}: {value}" for name, value in facts.items()), end="\n\n")
         columns = "table", layout.case, "contender", "data", *layout.columns
-        _print_row(columns)
-        _print_row("---" for _ in columns)
+        print_row(columns)
+        print_row("---" for _ in columns)
 
     def add(self, table: Table, name: str, results: Sequence[Result]) -> None:
         n_rows, n_columns = table.X.shape
@@ -42,7 +42,7 @@ class Report:
             "n_rows": n_rows,
             "n_columns": n_columns,
             "n_held_out_rows": len(table.X_held_out),
-            "loss": "log loss" if table.n_classes else "RMSE",
+            "loss": table.loss_name,
             self.layout.case: name,
             "results": [asdict(result) for result in results],
         }
@@ -52,14 +52,14 @@ class Report:
         for result in results:
             cells = self.layout.figures(result, results)
             cells += [""] * (len(self.layout.columns) - len(cells))
-            _print_row([label, name, result.contender, result.data, *cells])
+            print_row([label, name, result.contender, result.data, *cells])
 
     def _save(self) -> None:
         if self.path is not None:
             self.path.write_text(json.dumps(self.content, indent=1) + "\n")
 
 
-def _print_row(cells: Iterable[str]) -> None:
+def print_row(cells: Iterable[str]) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
@@ -74,13 +74,13 @@ def _figures(result: Result) -> list[str]:
         f"{summary.loss:.5f}",
         "" if result.speedup is None else f"{result.speedup:.2f}x",
         result.fastest_peer or "",
-        _excess(result.loss_over_fastest_peer),
-        _excess(result.loss_over_xgboost),
+        excess(result.loss_over_fastest_peer),
+        excess(result.loss_over_xgboost),
         "failed" if result.error else _parity(result.parity),
     ]
 
 
-def _excess(ratio: float | None) -> str:
+def excess(ratio: float | None) -> str:
     return "" if ratio is None else f"{ratio - 1:+.2%}"
 
 

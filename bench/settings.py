@@ -33,3 +33,4 @@ class Settings:
     n_threads: int
     device: str
     method: str = ""  # for bench.methods, the case
+    feature: str = ""  # for bench.features, the case

@@ -5,18 +5,16 @@ LightGBM takes minutes to start on these tables, so by default it runs at its ow
 """
 
 import argparse
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from bench import environment, memory
-from bench.contenders import CONTENDERS, Estimator
+from bench.contenders import CONTENDERS, Estimator, after_each_round
 from bench.options import positive
 from bench.settings import SHAPES, Settings, Shape
 from bench.tables import Table
@@ -65,18 +63,6 @@ def _build(contender: str, case: str, settings: Settings) -> Estimator:
     return model.set_params(**{key: shared[key] for key in shared.keys() & model.get_params()})
 
 
-def _after_each_round(contender: str, call: Callable[[], None]) -> dict[str, Any]:
-    """As arguments of ``fit``."""
-    if contender == "gpuboost":
-        return {"monitor": lambda *state: call()}
-    if contender == "lightgbm":
-        return {"callbacks": [lambda state: call()]}
-    from xgboost.callback import TrainingCallback
-
-    methods = {"after_iteration": lambda *state: bool(call())}
-    return {"callbacks": [type("Clock", (TrainingCallback,), methods)()]}
-
-
 def _measure(table_name: str, case: str, contender: str, settings: Settings) -> list[str]:
     table, ends = make_table(table_name), list[float]()
     if contender == "gpuboost":
@@ -87,7 +73,7 @@ def _measure(table_name: str, case: str, contender: str, settings: Settings) -> 
             _build(contender, case, settings).fit(X, y).predict_proba(X)
     model, options = _build(contender, case, settings), {}
     if case in BOOSTING:
-        options = _after_each_round(contender, lambda: ends.append(perf_counter()))
+        options["callbacks"] = after_each_round(contender, lambda: ends.append(perf_counter()))
     level, start = memory.reset_peak(), perf_counter()
     model.fit(table.X, table.y, **options)
     fitted = perf_counter()

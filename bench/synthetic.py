@@ -18,14 +18,18 @@ VALUES_PER_BLOCK = 1 << 21
 N_CLASSES = 5
 
 
-def _signal(X: Features, variant: int = 0) -> Targets:
-    """A linear trend in every column plus interactions among a few, of mean near zero."""
-    n_columns = X.shape[1]
+def trend_weights(n_columns: int, variant: int = 0) -> Targets:
     weights = np.random.default_rng(variant).standard_normal(size=(n_columns,))
     # Later columns matter less, or a wide table would be nothing but noise to 100 trees.
     weights /= 1 + np.arange(n_columns) / 20
     weights *= 1.3 / np.linalg.norm(weights)
-    trend = np.einsum("ij,j->i", X, weights.astype(np.float32))
+    return weights.astype(np.float32)
+
+
+def signal(X: Features, variant: int = 0) -> Targets:
+    """A linear trend in every column plus interactions among a few, of mean near zero."""
+    n_columns = X.shape[1]
+    trend = np.einsum("ij,j->i", X, trend_weights(n_columns, variant))
     a, b, c, d, e, f, g = (X[:, (3 * variant + k) % n_columns] for k in range(1, 8))
     return np.asarray(trend + np.sin(2 * a) * b + 0.7 * c * d + np.abs(e) - (f > 0.3) * g - 0.8)
 
@@ -35,18 +39,18 @@ def _labels(log_odds: Targets, rng: Generator) -> Targets:
 
 
 def _higgs_like(X: Features, rng: Generator) -> Targets:
-    y = _labels(_signal(X), rng)
+    y = _labels(signal(X), rng)
     X[:, ::4] = np.exp(0.5 * X[:, ::4])  # log-normal, as momenta and masses roughly are
     return y
 
 
 def _regression(X: Features, rng: Generator) -> Targets:
-    return _signal(X) + 0.5 * rng.standard_normal(len(X))
+    return signal(X) + 0.5 * rng.standard_normal(len(X))
 
 
 def _skewed(X: Features, rng: Generator) -> Targets:
     """Columns are in turn heavy-tailed, 95% zeros, few-valued and rare flags. 3% are positive."""
-    y = _labels(1.5 * _signal(X) - 6, rng)
+    y = _labels(1.5 * signal(X) - 6, rng)
     X[:, 0::4] = np.exp(3 * X[:, 0::4])
     X[:, 1::4] = np.maximum(X[:, 1::4] - 1.645, 0)
     X[:, 2::4] = np.floor(np.clip(1.5 * X[:, 2::4], 0, 4))
@@ -61,7 +65,7 @@ def _missing(X: Features, rng: Generator) -> Targets:
 
 
 def _multiclass(X: Features, rng: Generator) -> Targets:
-    scores = np.stack([_signal(X, variant) for variant in range(N_CLASSES)], axis=1)
+    scores = np.stack([signal(X, variant) for variant in range(N_CLASSES)], axis=1)
     # The largest score after Gumbel noise is a draw from the scores' softmax.
     return np.asarray(np.argmax(scores + rng.gumbel(size=scores.shape), axis=1))
 

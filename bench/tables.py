@@ -35,6 +35,10 @@ class Table:
         y = y.astype(np.int32 if n_classes else np.float32)
         return cls(name, n_classes, X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:])
 
+    @property
+    def loss_name(self) -> str:
+        return "log loss" if self.n_classes else "RMSE"
+
     def head(self, n_rows: int, n_columns: int | None = None) -> Self:
         """The top left corner of both parts."""
         return replace(
