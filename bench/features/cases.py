@@ -42,14 +42,15 @@ class Case:
     real_tables: tuple[Callable[[], Table], ...] = ()
     has_log_link: bool = False
     has_callback: bool = False
-    # The changes of the contenders with vector leaves, which run in no other case.
-    vector: Mapping[str, Changes] = field(default_factory=dict)
+    # Further changes for one form of a library. Those with vector leaves run only if listed.
+    forms: Mapping[str, Changes] = field(default_factory=dict)
     on_request: tuple[str, ...] = ()  # contenders that take too long for the default run
 
     def changes(self, contender: str) -> Changes | None:
-        if contender.endswith("-vector"):
-            return self.vector.get(contender)
-        return getattr(self, library_of(contender))
+        shared = getattr(self, library_of(contender))
+        if shared is None or (contender.endswith("-vector") and contender not in self.forms):
+            return None
+        return shared | self.forms.get(contender, {})
 
 
 _VECTOR: dict[str, Changes] = {"gpuboost-vector": {}, "xgboost-vector": {}}
@@ -158,14 +159,14 @@ _SMOOTH = {
 
 _MANY_OUTPUTS = {
     "multi_output": Case(
-        synthetic.outputs, xgboost={}, catboost={"loss_function": "MultiRMSE"}, vector=_VECTOR
+        synthetic.outputs, xgboost={}, catboost={"loss_function": "MultiRMSE"}, forms=_VECTOR
     ),
     "multilabel": Case(
         synthetic.labels,
         metrics.LABEL_LOG_LOSS,
         xgboost={},
         catboost={"loss_function": "MultiLogloss", **_FROM_ZERO},
-        vector=_VECTOR,
+        forms=_VECTOR,
     ),
     "many_classes": Case(
         synthetic.many_classes,
@@ -173,7 +174,7 @@ _MANY_OUTPUTS = {
         lightgbm={},
         catboost={},
         sklearn={},
-        vector=_VECTOR,
+        forms=_VECTOR,
         on_request=(
             *("gpuboost-newton", "xgboost-vector", "xgboost-upload"),
             *("lightgbm", "lightgbm-quantized", "catboost", "sklearn"),
@@ -191,7 +192,11 @@ _ranking = partial(
         "lambdarank_num_pair_per_sample": TRUNCATION,
     },
     lightgbm={"kind": "Ranker", "lambdarank_truncation_level": TRUNCATION},
-    catboost={"kind": "Ranker", "loss_function": "LambdaMart", "boost_from_average": None},
+    catboost={
+        "kind": "Ranker",
+        "loss_function": f"LambdaMart:metric=NDCG;top={TRUNCATION}",
+        "boost_from_average": None,
+    },
 )
 _RANKING = {
     "short_queries": _ranking(partial(synthetic.queries, 20)),
@@ -237,6 +242,7 @@ _CONTROLS = {
         gpuboost={"max_features_per_tree": 0.5},
         xgboost={"colsample_bytree": 0.5},
         lightgbm={"colsample_bytree": 0.5},
+        forms={"lightgbm-quantized": {"force_col_wise": True}},  # by rows, 4.7 fails a check
     ),
     "max_features": Case(
         synthetic.binary,

@@ -22,7 +22,7 @@ class Entry(ABC):
     def __init__(self, contender: str, table: FullTable, settings: Settings) -> None:
         self.table, self.settings, self.case = table, settings, CASES[settings.feature]
         self.start = 0.0  # the log of a factor that the model was given, and so does not hold
-        changes = dict(self.case.changes(contender) or {})
+        changes = self.case.changes(contender) or {}
         self.options = self._options(changes)
         if self.case.has_callback:
             self.options["callbacks"] = after_each_round(contender, lambda: None)
