@@ -23,10 +23,6 @@ class Metric(NamedTuple):
     losses: Callable[..., Any]
 
 
-def _root_mean_square(y: Targets, predicted: Targets) -> Any:
-    return np.sqrt(np.mean((y - predicted) ** 2))
-
-
 def _absolute(y: Targets, predicted: Targets) -> Any:
     return np.abs(y - predicted)
 
@@ -99,7 +95,6 @@ def _missed_ndcg(y: Targets, scores: Targets, qid: Targets) -> Any:
     return 1 - found[best > 0] / best[best > 0]
 
 
-RMSE = Metric("RMSE", _root_mean_square)
 ABSOLUTE = Metric("absolute error", _absolute)
 HUBER = Metric("Huber", _huber)
 PINBALL = Metric("pinball", _pinball)
