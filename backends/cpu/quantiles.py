@@ -174,7 +174,7 @@ def _cell(cells: Cells, at: int) -> int:
 
 @routine
 def _add_steps(sums: Pointer, cells: Cells, steps: Pointer, size: int) -> None:
-    """Finds several cells before adding to any, as a load may wait for earlier stores' addresses."""
+    """Finds eight cells before adding to any, as a load may wait for earlier stores' addresses."""
     for first in range(0, size - 7, 8):
         found = (
             _cell(cells, first),
@@ -238,7 +238,7 @@ def _list_candidates(task: int, thread: int, rows: _Rows, work: _Work, scratch: 
 
 @routine
 def _find_hits(bin_of: Pointer, labels: Pointer, bins: Pointer, size: int, hits: Pointer) -> int:
-    """Lists the rows that lie in their label's bin. They are few, so it marks them as bits first."""
+    """Lists the rows that lie in their label's bin. They are few, so bits mark them first."""
     marks, n_hits = recast(pointer(hits, BLOCK_ROWS), np.uint8), 0
     for at in range(size):
         marks[at] = bins[at] == bin_of[np.int64(labels[at])]

@@ -9,6 +9,7 @@ from gpuboost.backends.cuda.launcher import kernel
 from gpuboost.backends.cuda.translate import _declare, _device_function, _prelude, _read
 from gpuboost.backends.layout import Array
 from gpuboost.formulas import quantiles
+from gpuboost.formulas.kinds import Formula
 
 __all__ = ["residual_quantiles"]
 
@@ -22,7 +23,7 @@ SHARED_CELLS = 4096
 MIN_SHARED_BINS = 32
 GROUP_WORDS = 4
 
-_FORMULAS = (
+_FORMULAS: tuple[Formula, ...] = (
     quantiles.coarse_bin,
     quantiles.exponent_of,
     quantiles.key_of,

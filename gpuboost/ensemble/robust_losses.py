@@ -1,18 +1,47 @@
 """Losses with no useful hessian. A leaf's step comes from a quantile of its residuals."""
 
 import copy
-from typing import Any, Self
+from abc import abstractmethod
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
+from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import Array
-from gpuboost.ensemble.losses import Loss
+from gpuboost.ensemble.losses import Loss, means_of
 from gpuboost.formulas import robust_losses
-from gpuboost.formulas.losses import unit_hessian
-from gpuboost.ops.groups import Groups
-from gpuboost.tree.leaves import LeafRows, Outputs
+from gpuboost.formulas.kinds import Ints, Namespace
+from gpuboost.formulas.losses import squared_error_gradient, unit_hessian
+from gpuboost.formulas.quantiles import weight_scale_for
+from gpuboost.formulas.robust_losses import clipped_error, unit_for
+from gpuboost.ops.elementwise import add_leaves, map_rows, sum_by_leaf
+from gpuboost.ops.quantiles import residual_quantiles
+
+# A target is common if its rows have this share of the weight on the quantile's lighter side.
+COMMON_SHARE = 0.25
+
+
+class Residuals(NamedTuple):
+    """``y - raw`` in groups, as ``residual_quantiles`` takes them."""
+
+    y: Array
+    raw: Array
+    weights: Array | None
+    leaves: Array
+    group_of: Array
+
+    def quantiles(self, backend: Backend, levels: Array, absolute: bool = False) -> Array:
+        return residual_quantiles(backend, *self, backend.from_host(levels), absolute)
+
+
+class Leaves(NamedTuple):
+    """A batch's leaves that have rows in the bag, as the groups of ``rows``."""
+
+    rows: Residuals
+    group_of: NDArray[np.int64]  # by label
+    output_of: NDArray[np.int64]  # by group
 
 
 class RobustLoss(Loss):
@@ -25,13 +54,22 @@ class RobustLoss(Loss):
         self.n_outputs = n_outputs
         self.hessian = self.newton_hessian = unit_hessian
 
+    @property
+    def output_levels(self) -> NDArray[np.float64]:
+        return np.resize(self.levels, self.n_outputs)
+
     def baseline(self, backend: Backend, y: Array, weights: Array | None) -> NDArray[np.float64]:
-        return np.array(
-            [
-                _first_score(backend, y[at % y.shape[0], :], weights, self._level(at))
-                for at in range(self.n_outputs)
-            ]
+        """With equal weights it lies between two values, as ``numpy.quantile`` does."""
+        if weights is not None and backend.xp.any(weights != weights[0]):
+            targets = self._targets(backend, y, weights)
+            return backend.to_host(targets.quantiles(backend, self.output_levels))
+        n_rows, targets = y.shape[1], self._targets(backend, y, None)
+        places, shares = np.divmod((n_rows - 1) * self.output_levels, 1)
+        below, above = (
+            backend.to_host(targets.quantiles(backend, (at + 0.5) / n_rows))
+            for at in (places, places + (shares > 0))
         )
+        return np.where(below == above, below, below * (1 - shares) + above * shares) + 0.0
 
     def leaf_steps(
         self,
@@ -49,27 +87,37 @@ class RobustLoss(Loss):
         ``merged`` is the label that stands for each label's leaf, and ``has_rows`` whether that
         leaf has rows in the ``bag``, which is weights [1, N] or 1.0.
         """
-        xp, steps = backend.xp, np.zeros(len(merged))
-        for tree, output in enumerate(range(outputs.start, outputs.stop)):
-            residuals = y[output % y.shape[0], :] - raw[output, :]
-            labels = backend.from_host(merged)[xp.astype(leaves[tree, :], xp.int64)]
-            weights = xp.ones_like(residuals) if isinstance(bag, float) else bag[0, :]
-            labels, residuals, weights = (a[weights > 0.0] for a in (labels, residuals, weights))
-            if len(own := np.unique(backend.to_host(labels))):
-                owner = xp.astype(xp.searchsorted(backend.from_host(own), labels), xp.int64)
-                groups = Groups(backend, owner, len(own))
-                steps[own] = self._steps(output, groups, residuals, weights)
+        is_leaf = has_rows & (merged == np.arange(len(merged)))
+        if not is_leaf.any():
+            return np.zeros(len(merged))
+        # A leaf with no rows in the bag adds no weight to the group that it is lumped with.
+        group_of = np.maximum(is_leaf.cumsum() - 1, 0)[merged]
+        lines = y if y.shape[0] == 1 else y[outputs, :], raw[outputs, :]
+        weights = None if isinstance(bag, float) else bag
+        rows = Residuals(*lines, weights, leaves, backend.from_host(group_of))
+        output_of = np.full(int(is_leaf.sum()), outputs.start)
+        if leaves.shape[0] > 1:
+            trees = _tree_of_label(backend, leaves, len(merged))
+            np.maximum.at(output_of, group_of[has_rows], outputs.start + trees[has_rows])
+        steps = self._steps(backend, outputs, Leaves(rows, group_of, output_of))
         if not np.isfinite(steps).all():
             raise ValueError(
                 "The residuals overflowed float64: lower learning_rate, or scale y down."
             )
-        return np.where(has_rows, steps[merged], 0.0)
+        return np.where(has_rows, steps[group_of], 0.0)
 
-    def _level(self, output: int) -> float:
-        return self.levels[output % len(self.levels)]
+    @abstractmethod
+    def _steps(self, backend: Backend, outputs: slice, leaves: Leaves) -> NDArray[np.float64]:
+        """By group."""
 
-    def _steps(self, output: int, leaves: Groups, residuals: Array, weights: Array) -> Array:
-        return _quantiles(leaves, residuals, weights, self._level(output))
+    def _targets(self, backend: Backend, y: Array, weights: Array | None) -> Residuals:
+        """The residuals of scores of 0, with a group for each output."""
+        xp, shape = backend.xp, (self.n_outputs, y.shape[1])
+        labels = backend.empty(shape, xp.uint16 if self.n_outputs < 2**16 else xp.int32)
+        labels[...] = xp.arange(self.n_outputs, dtype=labels.dtype)[:, None]
+        weights = None if weights is None else weights[None, :]
+        zeros = xp.zeros(shape, dtype=xp.float64)
+        return Residuals(y, zeros, weights, labels, xp.arange(self.n_outputs))
 
 
 class Quantile(RobustLoss):
@@ -81,13 +129,35 @@ class Quantile(RobustLoss):
         self.value, self.gradient = robust_losses.pinball, robust_losses.pinball_gradient
 
     def for_rows(self, backend: Backend, y: Array, weights: Array | None) -> Self:
-        own, levels = copy.copy(self), np.array([self._level(k) for k in range(self.n_outputs)])
-        own.constants = tuple(backend.from_host(self.factor * s) for s in (1 - levels, levels))
+        """A row that is predicted exactly counts as predicted too low, as in scikit-learn.
+
+        If boosting starts at a common target, such as a 0 that most rows have, that would hide
+        the rows above it from every tree. Then an exact row has no gradient.
+        """
+        own, levels, xp = copy.copy(self), self.output_levels, backend.xp
+        starts = self._targets(backend, y, weights).quantiles(backend, levels)
+        tied = means_of(backend, xp.astype(y == starts[:, None], xp.float64), weights)
+        is_common = tied > COMMON_SHARE * np.minimum(levels, 1 - levels)
+        slopes = 1 - levels, levels, np.where(is_common, 0.0, -levels)
+        own.constants = tuple(backend.from_host(self.factor * each) for each in slopes)
         return own
+
+    def predictions(self, backend: Backend, raw: Array) -> Array:
+        """Each row's scores are handed to the levels in rising order, so that none cross."""
+        if len(self.levels) == 1:
+            return raw
+        places = np.argsort(np.argsort(self.levels, stable=True))
+        ordered = backend.xp.sort(raw + 0.0, axis=0, stable=False)  # of one kind of zero
+        return backend.xp.take(ordered, backend.from_host(places), axis=0)
+
+    def _steps(self, backend: Backend, outputs: slice, leaves: Leaves) -> NDArray[np.float64]:
+        return backend.to_host(leaves.rows.quantiles(backend, self.output_levels[leaves.output_of]))
 
 
 class Huber(RobustLoss):
     """Squared for the ``share`` of the weight with the least errors, and linear for the rest."""
+
+    _errors: Residuals
 
     def __init__(self, share: float, n_outputs: int = 1) -> None:
         super().__init__(n_outputs)
@@ -95,47 +165,38 @@ class Huber(RobustLoss):
         self.value, self.gradient = robust_losses.huber, robust_losses.huber_gradient
 
     def for_rows(self, backend: Backend, y: Array, weights: Array | None) -> Self:
-        return copy.copy(self)
+        own = copy.copy(self)
+        own._errors = self._targets(backend, y, weights)  # its scores are scratch from now on
+        return own
 
     def start_round(self, backend: Backend, raw: Array, y: Array, weights: Array | None) -> None:
-        errors = backend.xp.unstack(backend.xp.abs(y - raw))
-        self.deltas = [_quantile(backend, line, weights, self.share) for line in errors]
-        self.constants = (backend.from_host(np.array(self.deltas)),)
+        """Each output gets its own delta."""
+        shares = np.full(self.n_outputs, self.share)
+        self.constants = (self._errors._replace(raw=raw).quantiles(backend, shares, absolute=True),)
 
-    def _steps(self, output: int, leaves: Groups, residuals: Array, weights: Array) -> Array:
+    def _steps(self, backend: Backend, outputs: slice, leaves: Leaves) -> NDArray[np.float64]:
         """Friedman's: the median, and one step of clipped least squares from there."""
-        backend, medians = leaves.backend, super()._steps(output, leaves, residuals, weights)
-        centres = backend.from_host(medians)[leaves.owner]
-        clipped = backend.evaluate(self.gradient, residuals, centres, self.deltas[output])
-        means, _ = _rows(leaves, clipped, weights).values_and_spreads("squared_error")
-        return np.asarray(medians + means[:, 0])
+        (rows, group_of, output_of), (deltas,) = leaves, self.constants
+        medians = rows.quantiles(backend, np.full(len(output_of), 0.5))
+        errors = self._errors.raw[outputs, :]
+        map_rows(backend, squared_error_gradient, (rows.raw, rows.y), (errors,))
+        add_leaves(backend, errors, rows.leaves, medians[rows.group_of])
+
+        weights = 1.0 if rows.weights is None else rows.weights
+        inputs = errors, deltas[outputs], weights, weight_scale_for(errors.shape[1])
+        by_label = sum_by_leaf(backend, clipped_error, inputs, rows.leaves, len(group_of))
+        sums = np.zeros((len(output_of), 2), np.int64)
+        np.add.at(sums, group_of, backend.to_host(by_label))
+        units = HOST.evaluate(unit_for, backend.to_host(deltas))[output_of]
+        return np.asarray(backend.to_host(medians) - sums[:, 0] / sums[:, 1] / units)
 
 
-def _first_score(backend: Backend, y: Array, weights: Array | None, level: float) -> float:
-    """With equal weights it lies between two values, as ``numpy.quantile`` does."""
-    xp = backend.xp
-    if weights is not None and xp.any(weights != weights[0]):
-        return _quantile(backend, y, weights, level)
-    ordered, (at, share) = xp.sort(y, stable=False), divmod((y.shape[0] - 1) * level, 1)
-    below, above = (float(ordered[int(at) + step]) for step in (0, int(share > 0)))
-    value = below if below == above else below * (1 - share) + above * share
-    return value + 0.0  # a sort may put either zero first
+def _tree_of_label(backend: Backend, leaves: Array, n_labels: int) -> NDArray[np.int64]:
+    """0 for a label that no row has."""
+    numbers = (backend.xp.arange(leaves.shape[0]),)
+    sums = backend.to_host(sum_by_leaf(backend, _counted, numbers, leaves, n_labels))
+    return np.asarray(sums[:, 0] // np.maximum(sums[:, 1], 1))
 
 
-def _rows(groups: Groups, values: Array, weights: Array) -> LeafRows:
-    every_row = groups.backend.xp.arange(values.shape[0])
-    return LeafRows(Outputs(values[None, :], None), groups, every_row, weights)
-
-
-def _quantiles(groups: Groups, values: Array, weights: Array, level: float) -> NDArray[np.float64]:
-    levels = groups.backend.from_host(np.full(groups.n_groups, level))
-    found = _rows(groups, values, weights).quantiles(levels)[:, 0]
-    return np.asarray(found + 0.0)  # a sort may put either zero first
-
-
-def _quantile(backend: Backend, values: Array, weights: Array | None, level: float) -> float:
-    xp = backend.xp
-    if weights is None:
-        return float(xp.sort(values, stable=False)[int(np.ceil(values.shape[0] * level)) - 1])
-    everyone = Groups(backend, xp.zeros(values.shape[0], dtype=xp.int64), 1)
-    return float(_quantiles(everyone, values, weights, level)[0])
+def _counted(xp: Namespace, number: Ints) -> tuple[Ints, Ints]:
+    return number, (number & 0) + 1

@@ -16,6 +16,7 @@ from .watching import (
     CART_OPERATIONS,
     LEAF_AND_DRAW_OPERATIONS,
     OPERATIONS,
+    QUANTILE_OPERATIONS,
     RANKING_OPERATIONS,
     SPARSE_OPERATIONS,
     VECTOR_OPERATIONS,
@@ -42,7 +43,7 @@ def compare_fit(backend, X, y, weights=None, **parameters):
 
     watch_fit(check, X, y, weights, **parameters)
     others = CART_OPERATIONS | LEAF_AND_DRAW_OPERATIONS | SPARSE_OPERATIONS | RANKING_OPERATIONS
-    assert names == set(OPERATIONS) - others - VECTOR_OPERATIONS
+    assert names == set(OPERATIONS) - others - VECTOR_OPERATIONS - QUANTILE_OPERATIONS
     return histograms
 
 

@@ -66,7 +66,7 @@ def arguments_on(backend, arguments):
     return [place(backend, each) if isinstance(each, np.ndarray) else each for each in arguments]
 
 
-def check(backend, kind, shape):
+def check_selection(backend, kind, shape):
     arguments, expected = make_case(kind, shape)
     found = residual_quantiles(backend, *arguments_on(backend, arguments))
     assert_same_bits(backend.to_host(found), expected, f"{kind}, {shape}")
@@ -75,11 +75,11 @@ def check(backend, kind, shape):
 @pytest.mark.parametrize("kind", VALUES)
 def test_each_group_gets_the_value_that_a_sort_finds(backend, kind):
     for shape in SHAPES:
-        check(backend, kind, shape)
+        check_selection(backend, kind, shape)
 
 
 def test_more_bins_than_shared_memory_holds(backend):
-    check(backend, "normal", MANY_GROUPS)
+    check_selection(backend, "normal", MANY_GROUPS)
 
 
 @pytest.mark.parametrize(("level", "expected"), [(1e-300, -5.0), (0.5, 1.0), (0.9, np.nan)])

@@ -41,6 +41,8 @@ SPARSE_OPERATIONS = {"split_sparse_bins", "split_sparse_rows", "spread_splits", 
 RANKING_OPERATIONS = {"rank_rows", "discounted_gains", "lambdas"}
 # tests/ops/test_vector_leaves.py checks these.
 VECTOR_OPERATIONS = {"sum_outputs", "sum_by_shared_leaf", "add_vector_leaves"}
+# tests/ops/test_quantiles.py holds this to a sort.
+QUANTILE_OPERATIONS = {"residual_quantiles"}
 
 
 class Call(NamedTuple):

@@ -22,6 +22,7 @@ from gpuboost.tree.grower import Grower
 from ...emulator import KernelError
 from ...emulator.nvrtc import compile_for
 from ...ops.levels import CRITERIA, call_of, make_level
+from ...ops.test_quantiles import SHAPES, check_selection
 from ...ops.watching import VECTOR_OPERATIONS, arguments_on, compare_on, watched
 from ...ranking import make_queries
 from ...support import assert_same_bits, fit, make_level_table, make_table, predictions
@@ -123,10 +124,17 @@ def add_a_vector_tree():
     replay(calls_of_vector_leaves())
 
 
+def select_quantiles():
+    with KERNELS.backend() as backend:
+        check_selection(backend, "one bin", SHAPES[-1])
+
+
 def job_for(file):
     """The quickest job that runs this file's code."""
     if file == "vector_leaves.cu":
         return add_a_vector_tree
+    if file == "quantiles.cu":
+        return select_quantiles
     if file.startswith("level_"):
         return order_levels if FILES[file] in source_for(SQUARES) else place_levels
     is_sorted_route = FILES[file] in source_for(SQUARES) and FILES[file] not in fixed_source()
@@ -143,7 +151,7 @@ def goes_wrong(job, edit):
 
 
 @pytest.mark.parametrize(
-    "job", [boost, split_a_level, place_levels, order_levels, add_a_vector_tree]
+    "job", [boost, split_a_level, place_levels, order_levels, add_a_vector_tree, select_quantiles]
 )
 def test_the_unedited_kernels_pass_what_the_edited_ones_must_fail(job):
     assert {"__syncthreads", "atomicAdd"} <= {name.split("-")[-1] for name in GUARDS}
@@ -185,7 +193,7 @@ def sources():
                 weights = np.linspace(1, 2, 30) if weighted else None
                 predictions(fit(X, y, weights, **options, **extra), X)
         gb.DecisionTreeClassifier(device="cuda").fit(X, y).apply(X)
-        place_levels(), order_levels(), add_a_vector_tree()
+        place_levels(), order_levels(), add_a_vector_tree(), select_quantiles()
         X, y, qid = make_queries([200])
         gb.GradientBoostingRanker(n_estimators=1, max_depth=1, device="cuda").fit(X, y, qid=qid)
     assert set(gpu.counts.kernels) == set(declared_kernels("".join(FILES.values())))
