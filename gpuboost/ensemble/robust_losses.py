@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import Array
-from gpuboost.ensemble.losses import Loss, means_of
+from gpuboost.ensemble.losses import Loss
 from gpuboost.formulas import robust_losses
 from gpuboost.formulas.kinds import Ints, Namespace
 from gpuboost.formulas.losses import squared_error_gradient, unit_hessian
@@ -18,8 +18,9 @@ from gpuboost.formulas.quantiles import weight_scale_for
 from gpuboost.formulas.robust_losses import clipped_error, unit_for
 from gpuboost.ops.elementwise import add_leaves, map_rows, sum_by_leaf
 from gpuboost.ops.quantiles import residual_quantiles
+from gpuboost.ops.sums import exact_sum
 
-# A target is common if its rows have this share of the weight on the quantile's lighter side.
+# A target is common if its rows outweigh this share of the lighter side of the quantile.
 COMMON_SHARE = 0.25
 
 
@@ -136,8 +137,12 @@ class Quantile(RobustLoss):
         """
         own, levels, xp = copy.copy(self), self.output_levels, backend.xp
         starts = self._targets(backend, y, weights).quantiles(backend, levels)
-        tied = means_of(backend, xp.astype(y == starts[:, None], xp.float64), weights)
-        is_common = tied > COMMON_SHARE * np.minimum(levels, 1 - levels)
+        by_row = xp.ones(y.shape[1], dtype=xp.float64) if weights is None else weights
+        tied = xp.unstack(xp.where(y == starts[:, None], by_row, 0.0))
+        shares = np.array([exact_sum(backend, own, 1) for own in tied]) / exact_sum(
+            backend, by_row, 1
+        )
+        is_common = shares > COMMON_SHARE * np.minimum(levels, 1 - levels)
         slopes = 1 - levels, levels, np.where(is_common, 0.0, -levels)
         own.constants = tuple(backend.from_host(self.factor * each) for each in slopes)
         return own

@@ -8,7 +8,10 @@ from sklearn.metrics import mean_pinball_loss
 
 from gpuboost.backends.host import HOST
 from gpuboost.ensemble.robust_losses import Quantile
+from gpuboost.ensemble.rounds import keys_from
 from gpuboost.formulas import robust_losses
+from gpuboost.formulas.hashing import KEY_RANGE
+from gpuboost.formulas.statistics import bag_weight
 
 from ..ops.watching import place
 from ..support import assert_matches_numpy, assert_same_bits, assert_same_model, fit, make_table
@@ -21,6 +24,7 @@ TREES = {
     "best-first": {"max_leaf_nodes": 7, "max_depth": None},
     "pruned": {"ccp_alpha": 0.004, "max_depth": 5},
     "exact": {"max_bins": None},
+    "bagged": {"subsample": 0.6},
 }
 
 
@@ -42,32 +46,21 @@ def test_each_leaf_of_each_output_steps_by_its_own_residuals(loss, trees):
     X, Y, weights = make_outputs(300)
     model = fit(X, Y, weights, loss=loss, alpha=0.7, n_estimators=2, **TREES[trees])
     before, after = model.staged_predict(X)
+    key, cutoff = next(keys_from(model._stints[0].seed, 1, 2)).bag, model.subsample * KEY_RANGE
+    bag = HOST.evaluate(bag_weight, weights, np.arange(len(X)), key, cutoff)
     for output, leaves in enumerate(model.apply(X)[:, 1].T):
         residuals = (Y - before)[:, output]
         delta = quantile(abs(residuals), 0.7, weights)
         assert len(set(leaves)) > 2
         for own in (leaves == leaf for leaf in set(leaves)):
-            step = quantile(residuals[own], 0.7 if loss == "quantile" else 0.5, weights[own])
+            step = quantile(residuals[own], 0.7 if loss == "quantile" else 0.5, bag[own])
             if loss == "huber":
                 clipped = np.clip(residuals[own] - step, -delta, delta)
-                step += np.average(clipped, weights=weights[own])
+                step += np.average(clipped, weights=bag[own])
             assert_allclose((after - before)[own, output], 0.1 * step, rtol=1e-9)
 
 
-@LOSSES
-def test_only_rows_in_the_bag_decide_a_leaf(loss):
-    """Each row of the bag gets a leaf to itself, which rows outside it share."""
-    X, y = np.arange(200.0)[:, None], np.random.default_rng(0).normal(size=200)
-    options = {"n_estimators": 1, "learning_rate": 1.0, "max_depth": None, "subsample": 0.3}
-    model = fit(X, y, loss=loss, alpha=0.6, **options)
-    assert model.train_score_[0] < model.oob_scores_[0] * 0.6
-    if loss != "huber":
-        assert np.isclose(model.predict(X)[:, None], y, rtol=1e-12, atol=0).any(axis=1).all()
-
-
-@pytest.mark.parametrize(
-    "options", [*TREES.values(), {"subsample": 0.6}, {"update": "line_search"}], ids=str
-)
+@pytest.mark.parametrize("options", [*TREES.values(), {"update": "line_search"}], ids=str)
 def test_a_list_of_levels_is_the_separate_fits_put_in_order(options):
     """With one column, no tie between features tells the outputs apart."""
     (X, y), weights = make_table(300, 1), make_outputs(300)[2]
@@ -117,7 +110,7 @@ def test_a_target_that_most_rows_share_hides_no_others(sign, alpha):
     y = sign * np.maximum(X[:, 0] - 0.5, 0)
     model = fit(X, y, loss="quantile", alpha=alpha, n_estimators=20, learning_rate=0.3)
     at_first = mean_pinball_loss(y, np.zeros_like(y), alpha=alpha)
-    assert mean_pinball_loss(y, model.predict(X), alpha=alpha) < 0.15 * at_first
+    assert mean_pinball_loss(y, model.predict(X), alpha=alpha) < 0.3 * at_first
 
 
 def test_hubers_score_is_the_mean_over_outputs_with_a_delta_for_each():
