@@ -196,6 +196,7 @@ _ranking = partial(
         "kind": "Ranker",
         "loss_function": f"LambdaMart:metric=NDCG;top={TRUNCATION}",
         "boost_from_average": None,
+        "l2_leaf_reg": 1e-3,  # at the shared penalty it barely learns long queries
     },
 )
 _RANKING = {
