@@ -32,7 +32,16 @@ N_FIELDS = 13
 
 # The columns of Growth.limits, in the units of the tree's statistics.
 L2, MIN_LEAF, MIN_SPLIT, MIN_WEIGHT, MIN_GAIN = 0, 1, 2, 3, 4
-N_LIMITS = 5
+L1, MAX_VALUE = 5, 6  # only where Constraints.confines; a MAX_VALUE of 0 is none
+N_LIMITS = 7
+
+# The columns of Constraints.paths. First, as float64 bits, the bounds on the node's value, and the
+# bound between its children if it splits on a monotone feature.
+LOWER, UPPER, MIDDLE = 0, 1, 2
+FIRST_FEATURE, SECOND_FEATURE = 3, 4  # see formulas/confining.py
+PATH_GROUPS = 5  # from here on, a bit for each group that has all the features split on so far
+# The columns of Constraints.traits: a feature's sign, and then a bit for each group that it is in.
+SIGN, TRAIT_GROUPS = 0, 1
 
 # A leaf's threshold is a NaN: these bits plus the leaf's number within its tree.
 LEAF_BITS = 0x7FF8 << 48
@@ -140,6 +149,21 @@ class Rule(NamedTuple):
     min_split: int
 
 
+class Constraints(NamedTuple):
+    """A feature is *open* to a node if they share a group and the path has room for it."""
+
+    traits: Array  # int64[T, F, any]; a feature that a tree has not drawn is in no group
+    paths: Array  # int64[capacity, any]: a line for each node
+    most_features: int  # on a path: 1, 2, or 0 for any number
+    confines: bool  # whether gains heed L1, bounds and signs, for which there must be one output
+    closes: bool  # whether any feature may be closed
+    feature_field: int  # of the node table: FEATURE, or SLOT on a sparse table
+
+    @property
+    def n_words(self) -> int:
+        return int(self.paths.shape[1]) - PATH_GROUPS
+
+
 class Growth(NamedTuple):
     """The state of the trees being grown."""
 
@@ -153,6 +177,15 @@ class Growth(NamedTuple):
     # of its feature. On the sorted route it has the blocks of the node's rows.
     sets: Array
     set_words: int  # the most that one takes; 0 if no feature is categorical
+    constraints: Constraints | None = None
+
+    @property
+    def confines(self) -> bool:
+        return self.constraints is not None and self.constraints.confines
+
+    @property
+    def closes(self) -> bool:
+        return self.constraints is not None and self.constraints.closes
 
 
 class Work(NamedTuple):

@@ -17,16 +17,18 @@ N_ROWS, N_FEATURES, N_COLUMNS, N_OUTPUTS, N_CHANNELS, CODE_BYTES, LABELLED, CENT
 VALUES_BY_TREE, WIDE_BITS, DEGREE, N_DRAWN, RANDOM, MIN_LEAF, MIN_SPLIT = range(8, 15)
 PRESORTED, X, X_ROW_BYTES, X_COLUMN_BYTES, X_ITEM_BYTES = range(15, 20)  # the first two may be 0
 LEVEL_CODES = 20  # the most that a categorical feature has, or 0
+GROUP_WORDS, CONFINES, CLOSES = range(21, 24)  # as in Constraints
 # the addresses of its arrays,
-BY_FEATURE, BY_ROW, OFFSETS, LOWEST, HIGHEST, WEIGHTS, VALUES, CHANNELS = range(21, 29)
-NODES, ROWS, LIMITS, FEATURES, CATEGORICAL, SETS = range(29, 35)
+BY_FEATURE, BY_ROW, OFFSETS, LOWEST, HIGHEST, WEIGHTS, VALUES, CHANNELS = range(24, 32)
+NODES, ROWS, LIMITS, FEATURES, CATEGORICAL, SETS, TRAITS, PATHS = range(32, 40)
 # the addresses of the desk's parts,
-FIRST_PART = 35
-CANDIDATES, DIGITS, TOTALS, RUNNING, MISSING, ENDS, NOTHING, ORDER, LEFTS = range(35, 44)
-BINS, MEMBERS, CODES, RECORDS, KEYS, SPARE_KEYS, LEVELS = range(44, 51)
-# and what is true of the node in hand.
-SIZE, N_PRESENT, WEIGHT, L2, MIN_WEIGHT, WEIGHT_SCALE, VALUE_SCALE = range(51, 58)
-HEAD_WORDS = 64
+FIRST_PART = 40
+CANDIDATES, DIGITS, TOTALS, RUNNING, MISSING, ENDS, NOTHING, ORDER, LEFTS = range(40, 49)
+BINS, MEMBERS, CODES, RECORDS, KEYS, SPARE_KEYS, LEVELS = range(49, 56)
+# and what is true of the node in hand. The last four are the fence of its feature in hand.
+SIZE, N_PRESENT, WEIGHT, L2, MIN_WEIGHT, WEIGHT_SCALE, VALUE_SCALE = range(56, 63)
+NUMBER, TREE, L1, LOWER, UPPER, SIGN = range(63, 69)
+HEAD_WORDS = 72
 
 BIN_WORDS = 2**16
 # Room past the end of each part for a last vector. It also keeps their starts in different sets.

@@ -6,11 +6,12 @@ import numpy as np
 
 from gpuboost.backends.cpu import desk as on
 from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
+from gpuboost.backends.cpu.constraints import is_open
 from gpuboost.backends.cpu.desk import floats, longs, shorts
 from gpuboost.backends.cpu.level_rows import draw_level_values, has_levels
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import load_like, pointer, recast
-from gpuboost.backends.cpu.node_rows import gather_codes
+from gpuboost.backends.cpu.node_rows import gather_codes, guide_on
 from gpuboost.backends.cpu.sorting import (
     FEW_KEYS,
     PLACE_BITS,
@@ -28,12 +29,30 @@ random_threshold = inline(criteria.random_threshold)
 
 
 @routine
+def count_open(desk: Pointer) -> int:
+    n_open: int = desk[on.N_COLUMNS]
+    for place in range(n_open if desk[on.CLOSES] else 0):
+        n_open -= not is_open(guide_on(desk), columns_on(desk)[place])
+    return n_open
+
+
+@routine
+def columns_on(desk: Pointer) -> Pointer:
+    return pointer(longs(desk, on.FEATURES), desk[on.TREE] * desk[on.N_COLUMNS])
+
+
+@routine
 def order_features(desk: Pointer, key: int, n_wanted: int) -> Pointer:
-    """Keys of priority and place, the ``n_wanted`` lowest first; in any order if all are drawn."""
+    """Keys of priority and open place, the ``n_wanted`` lowest first unless all are drawn."""
     order, counters, n_columns = longs(desk, on.ORDER), shorts(desk, on.DIGITS), desk[on.N_COLUMNS]
     for place in range(n_columns):
         order[place] = feature_priority(key, place) << PLACE_BITS | place
-    if desk[on.N_DRAWN] == n_columns:
+    if desk[on.CLOSES]:
+        n_columns = 0
+        for place in range(desk[on.N_COLUMNS]):
+            order[n_columns] = order[place]
+            n_columns += is_open(guide_on(desk), columns_on(desk)[place])
+    if desk[on.N_DRAWN] >= n_columns:
         return order
     return _lowest_first(order, n_columns, n_wanted, counters)
 

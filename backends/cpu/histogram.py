@@ -1,6 +1,7 @@
 """A task sums one piece of a node's rows over a group of bundles, and adds that to its slot.
 
 It sums in cells of one word for each plane, so a packed gradient and hessian take one addition.
+Where features may be closed, it *picks* the bundles with an open one, in a build of its own.
 """
 
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
+from gpuboost.backends.cpu.constraints import Guide, guide_of, is_open, rules_of
 from gpuboost.backends.cpu.flush import count_cells, flush_bundle
 from gpuboost.backends.cpu.members import (
     Pointer,
@@ -61,14 +63,15 @@ def histogram(
             locks,
             (codes.bundles, codes.digits, bins.offsets),
         )
-        _histogram(team.summon(), team.scratch, growth.nodes, tuple(work), source, target)
+        rules = rules_of(growth) if growth.closes else None
+        _histogram(team.summon(), team.scratch, growth.nodes, tuple(work), source, target, rules)
     if codes.has_spread or len(codes.unbundled):
         sum_unbundled(backend, codes, bins, statistics, growth, work)
 
 
 @kernel
 def _histogram(
-    board: Array, scratch: Array, nodes: Array, work: Work, source: Any, target: Any
+    board: Array, scratch: Array, nodes: Array, work: Work, source: Any, target: Any, rules: Any
 ) -> None:
     (first_node, n_jobs, paired, _), n_bundles, n_rows = work, len(target[3][0]) - 1, 0
     for job in range(n_jobs):
@@ -81,9 +84,8 @@ def _histogram(
     for lock in range(n_groups * n_jobs):
         target[2][lock] = 0
     grid = n_groups, count_parts(n_threads, n_rows // n_jobs, PART_ROWS)
-    share(
-        board, n_groups * grid[1] * n_jobs, _sum_piece, (scratch, nodes, work, grid, source, target)
-    )
+    given = scratch, nodes, work, grid, source, target, rules
+    share(board, n_groups * grid[1] * n_jobs, _sum_piece, given)
 
 
 @routine
@@ -96,25 +98,32 @@ def _sum_piece(
     grid: tuple[int, int],
     source: Any,
     target: Any,
+    rules: Any,
 ) -> None:
     first_node, n_jobs, paired, first_slot = work
     histograms, packed, locks, bundling = target
     (n_groups, n_parts), words, all_bundles = grid, source[-1], len(bundling[0]) - 1
     group, piece, job = task // (n_parts * n_jobs), task % (n_parts * n_jobs), task % n_jobs
-    node = node_at(nodes, built_node(nodes, first_node, paired, job))
+    number = built_node(nodes, first_node, paired, job)
+    node = node_at(nodes, number)
     begin, size = piece_of(node, piece, n_jobs, n_parts, MIN_PIECE_ROWS)
     first, stride = group * all_bundles // n_groups, BUNDLE_CELLS * len(words)
     n_bundles = (group + 1) * all_bundles // n_groups - first
     cells, (_, n_bins, n_statistics) = pointer(scratch, thread * SCRATCH_WORDS), histograms.shape
     slot = pointer(histograms, (first_slot + job) * n_bins * n_statistics)
-    spare = pointer(cells, GROUP_BUNDLES * stride)
+    picks = pointer(cells, GROUP_BUNDLES * stride)
+    spare = pointer(picks, GROUP_BUNDLES)
+    for at in range(n_bundles):
+        picks[at] = first + at
+    if rules is not None:
+        n_bundles = _pick_open(picks, n_bundles, bundling, guide_of(rules, number, node[TREE]))
 
-    for done in range(0, size, PACKED_ROWS):
+    for done in range(0, size if n_bundles else 0, PACKED_ROWS):
         for at in range(n_bundles):
-            for word in range(count_cells(bundling, first + at) * len(words)):
+            for word in range(count_cells(bundling, picks[at]) * len(words)):
                 cells[at * stride + word] = 0
         span = begin + done, begin + min(done + PACKED_ROWS, size)
-        _add_span(cells, first, n_bundles, node, span, source, recast(spare, np.int32))
+        _add_span(cells, picks, n_bundles, node, span, source, recast(spare, np.int32), rules)
 
         # A lock is odd while it is held, and 0 until its part of the slot has been written.
         lock, state = pointer(locks, group * n_jobs + job), 0
@@ -122,19 +131,31 @@ def _sum_piece(
             state = atomic_load(lock, 0) & ~1
         form = words, packed, n_statistics, state > 0
         for at in range(n_bundles):
-            flush_bundle(pointer(cells, at * stride), bundling, first + at, slot, form, spare)
+            flush_bundle(pointer(cells, at * stride), bundling, picks[at], slot, form, spare)
         atomic_add(lock, 0, 1)
+
+
+@routine
+def _pick_open(picks: Pointer, n_bundles: int, bundling: Any, guide: Guide) -> int:
+    (bundles, digits, _), n_open = bundling, 0
+    for at in range(n_bundles):
+        picks[n_open], has_open = picks[at], False
+        for digit in range(bundles[picks[at]], bundles[picks[at] + 1]):
+            has_open |= is_open(guide, digits[digit, 0])
+        n_open += has_open
+    return n_open
 
 
 @routine
 def _add_span(
     cells: Pointer,
-    first_bundle: int,
+    picks: Pointer,
     n_bundles: int,
     node: Pointer,
     span: tuple[int, int],
     source: Any,
     spare: Pointer,
+    rules: Any,
 ) -> None:
     by_row, planes, rows, words = source
     (n_rows, width), stride = by_row.shape, BUNDLE_CELLS * len(words)
@@ -149,6 +170,9 @@ def _add_span(
                 spare[at] = members[0][at]
             members = spare, n_members, -1
         for low in range(0, n_bundles, TILE_BUNDLES):
-            codes = pointer(by_row, first_bundle + low), width
+            codes, tile = (pointer(by_row, picks[low]), width), pointer(cells, low * stride)
             count = min(TILE_BUNDLES, n_bundles - low)
-            add_rows(pointer(cells, low * stride), count, codes, members, own, words)
+            if rules is None:
+                add_rows(tile, count, codes, members, own, words, None)
+            else:
+                add_rows(tile, count, codes, members, own, words, pointer(picks, low))

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpuboost.backends.cpu.compiling import literal_intrinsic, routine
+from gpuboost.backends.cpu.constraints import Fence
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import INT32, INT64, add_pair, pointer, recast
 from gpuboost.backends.cpu.scan import BEST, best_gain
@@ -59,6 +60,7 @@ def best_subset_gain(
     n_codes: int,
     n_statistics: int,
     limits: Pointer,
+    fence: Fence,
     packed: bool,
     whole: Any,
     spare: Pointer,
@@ -78,7 +80,7 @@ def best_subset_gain(
         size, _ = _list_items(bins, n_codes, n_statistics, (np.int64(1), np.int64(1)), spare)
     _fill_pool(bins, n_statistics, size, totals, spare)
     n_places = _place_items(bins, n_statistics, size, spare)
-    gain = best_gain(pointer(spare, PLACED), n_places, n_statistics, limits, packed, spare)
+    gain = best_gain(pointer(spare, PLACED), n_places, n_statistics, limits, fence, packed, spare)
     if n_present <= FEW_LEVELS:
         return gain, gain, size
     sums = gradient, hessian, totals[SQUARES], totals[N_IN_BAG]

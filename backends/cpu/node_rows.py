@@ -9,12 +9,13 @@ import numpy as np
 from gpuboost.backends import layout
 from gpuboost.backends.cpu import desk as on
 from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
+from gpuboost.backends.cpu.constraints import Guide, fence_of
 from gpuboost.backends.cpu.desk import floats, longs, shorts
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import load_like, pointer, prefetch, recast
 from gpuboost.backends.cpu.translate import inline
 from gpuboost.backends.layout import BEGIN, END, TREE
-from gpuboost.formulas import criteria, fixed_point
+from gpuboost.formulas import confining, criteria, fixed_point
 
 # Rows are fetched ahead, and read by row, if they are few and short enough to stay in cache.
 PREFETCH_ROWS, PREFETCH_BYTES = 1024, 256
@@ -23,6 +24,32 @@ scale_for = inline(fixed_point.scale_for)
 centre_of, reach_of = inline(criteria.centre_of), inline(criteria.reach_of)
 weight_steps, value_steps = inline(criteria.weight_steps), inline(criteria.value_steps)
 value_scale_of, l2_steps = inline(criteria.value_scale_of), inline(criteria.l2_steps)
+l1_steps, bound_steps = inline(confining.l1_steps), inline(confining.bound_steps)
+
+
+@routine
+def guide_on(desk: Pointer) -> Guide:
+    """Of the node that was last laid out."""
+    n_words = desk[on.GROUP_WORDS]
+    path = pointer(longs(desk, on.PATHS), desk[on.NUMBER] * (layout.PATH_GROUPS + n_words))
+    first = desk[on.TREE] * desk[on.N_FEATURES] * (layout.TRAIT_GROUPS + n_words)
+    traits = pointer(longs(desk, on.TRAITS), first)
+    return path, traits, n_words, desk[on.CONFINES] != 0, desk[on.CLOSES] != 0
+
+
+@routine
+def take_sign(desk: Pointer, feature: int) -> None:
+    if desk[on.CONFINES]:
+        desk[on.SIGN] = fence_of(guide_on(desk), feature)[3]
+
+
+@routine
+def _take_fence(desk: Pointer, l1: float, centre: float) -> None:
+    head, (_, lower, upper, _) = recast(desk, np.float64), fence_of(guide_on(desk), np.int64(0))
+    scale = head[on.VALUE_SCALE]
+    head[on.L1] = l1_steps(l1, head[on.WEIGHT_SCALE], scale)
+    head[on.LOWER] = bound_steps(lower, centre, scale)
+    head[on.UPPER] = bound_steps(upper, centre, scale)
 
 
 @routine
@@ -67,7 +94,7 @@ def fetch_ahead(desk: Pointer, node: Pointer) -> None:
 
 
 @routine
-def lay_out_rows(desk: Pointer, node: Pointer) -> bool:
+def lay_out_rows(desk: Pointer, node: Pointer, number: int) -> bool:
     """Keep the rows of positive weight and make their records. False if they cannot be split."""
     keep_loops_plain()
     members, records = shorts(desk, on.MEMBERS), longs(desk, on.RECORDS)
@@ -100,7 +127,9 @@ def lay_out_rows(desk: Pointer, node: Pointer) -> bool:
     head[on.VALUE_SCALE] = value_scale = 1.0 if desk[on.LABELLED] else value_scale_of(reach)
     head[on.L2] = l2_steps(limits[layout.L2], weight_scale)
     head[on.MIN_WEIGHT] = limits[layout.MIN_WEIGHT] * weight_scale
-    total = 0
+    desk[on.NUMBER], desk[on.TREE], total = number, node[TREE], 0
+    if desk[on.CONFINES]:
+        _take_fence(desk, limits[layout.L1], 0.0 if desk[on.LABELLED] else centres[0])
     for at in range(size):
         records[at * stride] = steps = weight_steps(given[at * stride], weight_scale)
         total += steps

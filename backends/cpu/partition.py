@@ -7,6 +7,7 @@ import numpy as np
 from gpuboost.backends import layout
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
+from gpuboost.backends.cpu.constraints import extend_paths, rules_of
 from gpuboost.backends.cpu.members import Pointer, count_parts, node_at, piece_of, rows_at
 from gpuboost.backends.cpu.memory import addresses_of, pointer, prefetch, recast
 from gpuboost.backends.cpu.sets import is_set, side_in
@@ -50,6 +51,8 @@ def partition(
         first_child,
         spare,
     )
+    if growth.constraints is not None:
+        extend_paths(nodes, rules_of(growth), parents, first_child)
 
 
 def assign_leaves(

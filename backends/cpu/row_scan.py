@@ -84,7 +84,9 @@ def scan_entries(
                 desk[on.MIN_LEAF],
                 head[on.MIN_WEIGHT],
             )
-            gains = pointer(lines, GAINS + side * LINE)
+            present = -1 if side else desk[on.WEIGHT] - missing[0]
+            fence = head[on.L1], head[on.LOWER], head[on.UPPER], desk[on.SIGN], present
+            rest = weights, sizes, fence, pointer(lines, GAINS + side * LINE), n_scored
             if is_single:  # a constant takes the loop over channels away
                 if (
                     last < size
@@ -92,11 +94,9 @@ def scan_entries(
                     and _cannot_beat(programs, desk, n_candidates, best)
                 ):
                     break
-                most = max(most, score(programs, (*channels, 1), weights, sizes, gains, n_scored))
+                most = max(most, score(programs, (*channels, 1), *rest))
             else:
-                most = max(
-                    most, score(programs, (*channels, n_channels), weights, sizes, gains, n_scored)
-                )
+                most = max(most, score(programs, (*channels, n_channels), *rest))
         if most > best:
             best, at, right = most, 0, pointer(lines, GAINS)
             left = pointer(right, LINE if n_missing else 0)
@@ -112,7 +112,7 @@ def scan_entries(
 def _cannot_beat(programs: Any, desk: Pointer, size: int, best: int) -> bool:
     """Squared error's gain is convex, so the corners of a box round the candidates bound it."""
     lines, lefts = longs(desk, on.CANDIDATES), longs(desk, on.LEFTS)
-    if desk[on.DEGREE] != 2 or size == 0 or best < ROUNDING_NOISE:
+    if desk[on.DEGREE] != 2 or desk[on.CONFINES] or size == 0 or best < ROUNDING_NOISE:
         return False
     least = greatest = lefts[0]
     for at in range(size):
@@ -123,7 +123,8 @@ def _cannot_beat(programs: Any, desk: Pointer, size: int, best: int) -> bool:
         weights[corner] = lines[LEFT_WEIGHTS + (size - 1 if corner & 2 else 0)]
     channel = amounts, longs(desk, on.NOTHING), longs(desk, on.TOTALS), longs(desk, on.ENDS), 1
     sides = weights, 0, desk[on.WEIGHT], recast(desk, np.float64)[on.L2]
-    bound = score(programs, channel, sides, (weights, 0, desk[on.WEIGHT], 0, 0.0), amounts, WIDTH)
+    sizes, fence = (weights, 0, desk[on.WEIGHT], 0, 0.0), (0.0, 0.0, 0.0, 0, 0)
+    bound = score(programs, channel, sides, sizes, fence, amounts, WIDTH)
     return bool(bound + MARGIN < best)
 
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cpu.compiling import routine
+from gpuboost.backends.cpu.constraints import Fence
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import pointer
 from gpuboost.backends.cpu.spans import map_span, program
 from gpuboost.backends.cpu.translate import inline
-from gpuboost.backends.layout import L2, MAX_CODES, MIN_LEAF, MIN_SPLIT, MIN_WEIGHT
-from gpuboost.formulas import splitting
+from gpuboost.backends.layout import L1, L2, MAX_CODES, MIN_LEAF, MIN_SPLIT, MIN_WEIGHT
+from gpuboost.formulas import confining, splitting
 from gpuboost.formulas.kinds import Ints, Namespace
 from gpuboost.formulas.splitting import NO_GAIN
 from gpuboost.formulas.trace import trace
@@ -29,15 +30,30 @@ def _gain_to_store_and_reduce(xp: Namespace, *inputs: Any) -> tuple[Ints, Ints]:
     return gain, gain
 
 
+def _confined_to_store_and_reduce(xp: Namespace, *inputs: Any) -> tuple[Ints, Ints]:
+    sign = confining.sign_of_cut(xp, inputs[-2], inputs[1], inputs[-1])
+    gain = confining.confined_gain(xp, *inputs[:-2], sign)
+    return gain, gain
+
+
 _KINDS = trace(splitting.split_gain).inputs
 WIDE_GAINS = program(_gain_to_store_and_reduce, _KINDS, "max", WIDTH)
 NARROW_GAINS = program(_gain_to_store_and_reduce, _KINDS, "max", WIDTH, small=True)
+_CONFINED_KINDS = *trace(confining.confined_gain).inputs, _KINDS[1]
+CONFINED_GAINS = program(_confined_to_store_and_reduce, _CONFINED_KINDS, "max", WIDTH)
+middle_of_sums = inline(confining.middle_of_sums)
 left_is_heavier = inline(splitting.left_is_heavier)
 
 
 @routine
 def best_gain(
-    bins: Pointer, n_codes: int, n_statistics: int, limits: Pointer, packed: bool, spare: Pointer
+    bins: Pointer,
+    n_codes: int,
+    n_statistics: int,
+    limits: Pointer,
+    fence: Fence,
+    packed: bool,
+    spare: Pointer,
 ) -> Any:
     gradients, hessians = pointer(spare, GRADIENTS), pointer(spare, HESSIANS)
     counts = pointer(spare, COUNTS if n_statistics == 3 else HESSIANS)
@@ -67,11 +83,31 @@ def best_gain(
     rule = (limits[L2], *sizes)
     inputs, span = (gradients, hessians, counts, *totals, *rule), (0, (size + WIDTH - 1) & -WIDTH)
     spare[BEST] = NO_GAIN
-    if packed:
+    if fence[0]:
+        middle, end = size // 2 if missing[1] else span[1], span[1]
+        for side in range(2):
+            given = *inputs, limits[L1], *fence[1:], -1 if side else hessian
+            span = (middle, end) if side else (0, middle)
+            map_span(CONFINED_GAINS, given, (pointer(spare, GAINS),), 0, span, pointer(spare, BEST))
+    elif packed:
         map_span(NARROW_GAINS, inputs, (pointer(spare, GAINS),), 0, span, pointer(spare, BEST))
     else:
         map_span(WIDE_GAINS, inputs, (pointer(spare, GAINS),), 0, span, pointer(spare, BEST))
     return spare[BEST]
+
+
+@routine
+def find_middle(
+    bins: Pointer, n_codes: int, n_statistics: int, split: Any, limits: Pointer, fence: Fence
+) -> Any:
+    """``split`` is the last code that goes left, and whether missing values do."""
+    left = total = left_weight = weight = 0
+    for code in range(n_codes):
+        gradient, hessian = bins[code * n_statistics], bins[code * n_statistics + 1]
+        total, weight = total + gradient, weight + hessian
+        if code <= split[0] if code else split[1]:
+            left, left_weight = left + gradient, left_weight + hessian
+    return middle_of_sums(left, total, left_weight, weight, limits[L2], limits[L1], *fence[1:3])
 
 
 @routine

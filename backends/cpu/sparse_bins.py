@@ -12,6 +12,7 @@ import numpy as np
 from gpuboost.backends.cpu import sparse_choice as chosen
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import keep_loops_plain, kernel, routine
+from gpuboost.backends.cpu.constraints import fence_of, guide_of, is_open, rules_of
 from gpuboost.backends.cpu.members import Pointer, node_at
 from gpuboost.backends.cpu.memory import add_pair, addresses_of, pointer, prefetch, recast
 from gpuboost.backends.cpu.scan import best_gain, locate
@@ -66,16 +67,16 @@ def split_sparse_bins(
         kept["memory"] = new_memory(backend, entries, planes.shape[1] + statistics.packed)
     facts = np.zeros((work.n_nodes, FACT_WORDS), np.int64)
     choices = np.empty((work.n_nodes, len(kept["memory"].ranges) - 1, CHOICE_WORDS), np.int64)
-    state = growth.nodes, growth.rows, growth.limits, facts, choices, team.scratch
-    given = work.first_node, draws.n_drawn, tuple(statistics)
+    state = growth.nodes, growth.rows, growth.limits, facts, choices, team.scratch, rules_of(growth)
+    given = work.first_node, (draws.n_drawn, draws.features), tuple(statistics)
     _split_sparse_bins(team.summon(), entries, kept["memory"], state, *given)
 
 
 @kernel
 def _split_sparse_bins(
-    board: Array, table: Entries, memory: Memory, state: Any, first: int, n_drawn: int, given: Any
+    board: Array, table: Entries, memory: Memory, state: Any, first: int, draws: Any, given: Any
 ) -> None:
-    nodes, rows, _, facts, choices, _ = state
+    nodes, rows, _, facts, choices, _, rules = state
     (planes, packed, targets), (n_nodes, n_ranges, _) = given, choices.shape
     n_features, places = len(table.zero_bins), pointer(memory.places, 0)
     # A slot spares its larger descendants a pass over their rows, but costs one over features.
@@ -90,7 +91,8 @@ def _split_sparse_bins(
         node, last_drawn = node_at(nodes, first + index), 0
         facts[index, IS_IMPURE] = is_impure(node, rows, planes, packed, targets)
         if facts[index, IS_IMPURE]:
-            last_drawn = chosen.draw_places(node[KEY], n_features, n_drawn, places)
+            among = pointer(draws[1], 0), guide_of(rules, first + index, np.int64(0))
+            last_drawn, _ = chosen.draw_places(node[KEY], n_features, draws[0], places, *among)
         for part in range(n_ranges):
             choice = pointer(choices, (index * n_ranges + part) * CHOICE_WORDS)
             chosen.start_choice(choice, node[KEY], last_drawn)
@@ -104,17 +106,18 @@ def _split_sparse_bins(
 def _search_range(
     part: int, thread: int, table: Entries, memory: Memory, state: Any, first: int, packed: bool
 ) -> None:
-    nodes, rows, limits, facts, choices, scratch = state
+    nodes, rows, limits, facts, choices, scratch, rules = state
     (_, n_bins, width), span = memory.bins.shape, (memory.ranges[part], memory.ranges[part + 1])
     bounds = pointer(table.lowest, 0), pointer(table.highest, 0)
     columns = pointer(table.offsets, 0), pointer(table.zero_bins, 0), *bounds
-    rule = columns, width, pointer(limits, 0), packed, pointer(scratch, thread * SCRATCH_WORDS)
+    shared = columns, width, pointer(limits, 0), packed, pointer(scratch, thread * SCRATCH_WORDS)
     for turn in range(2 * len(facts)):  # those that are built come first
         index = turn % len(facts)
         own = pointer(facts, index * FACT_WORDS)
         if own[IS_BUILT] != (turn < len(facts)):
             continue
         choice = pointer(choices, (index * choices.shape[1] + part) * CHOICE_WORDS)
+        rule = *shared, guide_of(rules, first + index, np.int64(0))
         if not first and n_bins * ENTRIES_TO_SUM_ROWS > len(table.row_bins):
             _sum_columns(table, memory, span, limits[0, L2])
         elif own[IS_BUILT]:
@@ -123,11 +126,11 @@ def _search_range(
             rest = NO_SLOT if sibling[IS_BUILT] else sibling[SLOT]
             _pass_on(memory, span, rule, own, rest, choice)
             continue
-        (bins, summaries), bar = _slot_at(memory, own[SLOT]), bar_of(own, rule[2], choice)
+        (bins, summaries), bar = _slot_at(memory, own[SLOT]), bar_of(own, rule[2], choice, rule[5])
         for feature in range(span[0], span[1] if own[IS_IMPURE] else 0):
             if can_reach(pointer(summaries, feature * SUMMARY_WORDS), bar):
                 _try_feature(rule, bins, feature, own, choice)
-                bar = bar_of(own, rule[2], choice)
+                bar = bar_of(own, rule[2], choice, rule[5])
 
 
 @routine
@@ -200,12 +203,12 @@ def _pass_on(
 ) -> None:
     """Search the marked features of slot 0, move them to the node's slot and off its sibling's."""
     keep_loops_plain()
-    (offsets, zero_bins, _, _), width, limits, _, spare = rule
+    (offsets, zero_bins, _, _), width, limits, _, spare, guide = rule
     built, (kept, own) = pointer(memory.bins, 0), _slot_at(memory, facts[SLOT])
     (rest, rests), l2, has_slot = _slot_at(memory, sibling), limits[L2], facts[SLOT] != NO_SLOT
     for feature in range(span[0], span[1] if has_slot else 0):
         own[feature * SUMMARY_WORDS + STORED] = 0.0
-    bar, marked = bar_of(facts, limits, choice), pointer(spare, SCRATCH_WORDS - GROUP)
+    bar, marked = bar_of(facts, limits, choice, guide), pointer(spare, SCRATCH_WORDS - GROUP)
     for first in range(span[0], span[1], GROUP):
         for turn in range(_take_marks(pointer(memory.marks, first), marked)):
             feature = first + marked[turn]
@@ -216,7 +219,7 @@ def _pass_on(
                 continue
             if facts[IS_IMPURE] and can_reach(summary, bar):
                 _try_feature(rule, built, feature, facts, choice)
-                bar = bar_of(facts, limits, choice)
+                bar = bar_of(facts, limits, choice, guide)
             for at in range(begin, end):  # a slot that is lacking is slot 0 itself
                 kept[at] = amount = built[at]
                 rest[at] -= amount
@@ -242,9 +245,9 @@ def _take_marks(marks: Pointer, marked: Pointer) -> int:
 @routine
 def _try_feature(rule: Any, slot: Pointer, feature: int, totals: Pointer, choice: Pointer) -> None:
     """The zero bin is filled for the length of the dense route's scan."""
-    (offsets, zero_bins, lowest, highest), width, limits, packed, spare = rule
+    (offsets, zero_bins, lowest, highest), width, limits, packed, spare, guide = rule
     priority = feature_priority(choice[chosen.KEY], feature)
-    if not chosen.is_wanted(choice, priority):
+    if not chosen.is_wanted(choice, priority) or not is_open(guide, feature):
         return
     start, n_codes = offsets[feature], offsets[feature + 1] - offsets[feature]
     bins, lump = pointer(slot, start * width), pointer(slot, zero_bins[feature] * width)
@@ -253,7 +256,7 @@ def _try_feature(rule: Any, slot: Pointer, feature: int, totals: Pointer, choice
         for code in range(n_codes):
             rest -= bins[code * width + at]
         lump[at] = rest
-    gain = best_gain(bins, n_codes, width, limits, packed, spare)
+    gain = best_gain(bins, n_codes, width, limits, fence_of(guide, feature), packed, spare)
     if gain > chosen.gain_to_beat(choice, priority):
         code, following, missing_left = locate(bins, n_codes, width, gain, spare)
         middle = midpoint(highest[start + code], lowest[start + following])

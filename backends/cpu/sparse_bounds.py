@@ -2,16 +2,20 @@
 
 The side of a split without the zero bin has stored entries alone, with sums g and h. In a node
 with sums G and H, the gain is g²/(h + l2) + (G - g)²/(H - h + l2) - G²/(H + l2). A *summary* holds
-the most that the first term, |g| and h can be, and those bound the second.
+the most that the first term, |g| and h can be, and those bound the second. A fence can only lower
+those two terms, so then the third is worked out inside it.
 """
 
 import numpy as np
 
 from gpuboost.backends import layout
 from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
+from gpuboost.backends.cpu.constraints import Guide, fence_of
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import pointer, recast
 from gpuboost.backends.cpu.sparse_choice import GAIN, MERIT
+from gpuboost.backends.cpu.translate import inline
+from gpuboost.formulas import confining
 
 FIRST_TERM, GRADIENT, STORED = range(3)
 SUMMARY_WORDS = 3
@@ -19,6 +23,8 @@ SUMMARY_WORDS = 3
 MARGIN = 1 + 2.0**-30
 
 Bar = tuple[float, float, float]
+
+clip, shrunk_mean = inline(confining.clip), inline(confining.shrunk_mean)
 
 
 @routine
@@ -59,11 +65,17 @@ def _widen(
 
 
 @routine
-def bar_of(totals: Pointer, limits: Pointer, choice: Pointer) -> Bar:
+def bar_of(totals: Pointer, limits: Pointer, choice: Pointer, guide: Guide) -> Bar:
     """|G|, a little under H + l2, and what the first two terms must reach to equal the choice."""
     gradient, whole = abs(np.float64(totals[0])), totals[1] + limits[layout.L2]
     best = recast(choice, np.float64)[GAIN] if choice[MERIT] >= 0 else 0.0
-    return gradient, whole / MARGIN, (best + gradient * gradient / whole) / MARGIN
+    third, (confines, lower, upper, _) = gradient * gradient / whole, fence_of(guide, np.int64(0))
+    if confines:
+        l1 = limits[layout.L1]
+        value = clip(shrunk_mean(totals[0], totals[1], limits[layout.L2], l1), lower, upper)
+        penalties = whole * value * value + 2 * l1 * abs(value)
+        third = 2 * value * totals[0] - penalties - (MARGIN - 1) * (third + 4 * penalties)
+    return gradient, whole / MARGIN, (best + third) / MARGIN
 
 
 @routine

@@ -12,6 +12,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpuboost.backends import layout
 from gpuboost.backends.cpu.compiling import intrinsic, routine
+from gpuboost.backends.cpu.constraints import Guide, is_open
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import INT32, INT64, pointer, recast
 from gpuboost.backends.cpu.split import feature_priority
@@ -77,18 +78,22 @@ def store_best(node: Pointer, choices: Pointer, n_choices: int) -> None:
 
 
 @routine
-def draw_places(key: int, n_places: int, n_drawn: int, places: Pointer) -> int:
-    """Returns the last priority that is drawn, and lists the drawn ``places`` unless all are.
+def draw_places(
+    key: int, n_places: int, n_drawn: int, places: Pointer, features: Pointer, guide: Guide
+) -> tuple[int, int]:
+    """The last priority that is drawn, and how many open ``places`` it lists, unless it draws all.
 
     Those are uint32, with room for twice ``n_places + BLOCK_PLACES``.
     """
     if n_drawn == n_places:
-        return KEY_RANGE
+        return KEY_RANGE, n_places
     priorities = pointer(places, n_places + BLOCK_PLACES)
-    size, margin = 0, 3 * int(np.sqrt(n_drawn)) + 3
-    while size < n_drawn:
+    size, bound, margin = 0, 0, 3 * int(np.sqrt(n_drawn)) + 3
+    while size < n_drawn and bound < KEY_RANGE:
         bound = (KEY_RANGE // n_places + 1) * min(n_places, n_drawn + margin)
         size, margin = _places_below(key, n_places, bound, places, priorities), 2 * margin
+        if guide[4]:
+            size = _keep_open(places, priorities, size, features, guide)
     last, bit = 0, KEY_RANGE // 2
     while bit:
         n_below, bar = np.uint32(0), np.uint32(last + bit)
@@ -99,7 +104,18 @@ def draw_places(key: int, n_places: int, n_drawn: int, places: Pointer) -> int:
     for at in range(size):
         places[n_kept] = places[at]
         n_kept += priorities[at] <= last
-    return last
+    return last, n_kept
+
+
+@routine
+def _keep_open(
+    places: Pointer, priorities: Pointer, size: int, features: Pointer, guide: Guide
+) -> int:
+    n_open = 0
+    for at in range(size):
+        places[n_open], priorities[n_open] = places[at], priorities[at]
+        n_open += is_open(guide, features[places[at]])
+    return n_open
 
 
 @routine

@@ -3,8 +3,9 @@
 import numpy as np
 
 from gpuboost.backends.cpu import desk as on
+from gpuboost.backends.cpu.constraints import rules_of
 from gpuboost.backends.cpu.sparse_choice import BLOCK_PLACES
-from gpuboost.backends.layout import Array, Draws, Entries, Growth, Rule, Targets
+from gpuboost.backends.layout import TRAIT_GROUPS, Array, Draws, Entries, Growth, Rule, Targets
 from gpuboost.formulas.criteria import Criterion
 from gpuboost.formulas.fixed_point import wide_bits
 
@@ -92,6 +93,13 @@ def take_tree(
         PLACES: draws.places,
     }
     _write(desks, head)
+
+
+def take_constraints(desks: Array, growth: Growth) -> None:
+    """The paths move as the tree grows."""
+    traits, paths, _, confines, closes, _ = rules_of(growth)
+    head = {on.TRAITS: traits, on.PATHS: paths, on.CONFINES: confines, on.CLOSES: closes}
+    _write(desks, head | {on.GROUP_WORDS: traits.shape[2] - TRAIT_GROUPS})
 
 
 def _write(desks: Array, head: dict[int, Array]) -> None:

@@ -18,7 +18,7 @@ from gpuboost.backends.cpu.criteria import programs_of
 from gpuboost.backends.cpu.desk import floats, longs, shorts
 from gpuboost.backends.cpu.members import Pointer, node_at, size_of
 from gpuboost.backends.cpu.memory import pointer, recast
-from gpuboost.backends.cpu.node_rows import lay_out_rows
+from gpuboost.backends.cpu.node_rows import guide_on, lay_out_rows
 from gpuboost.backends.cpu.sorting import PLACE_BITS, PLACE_MASK, sort_codes
 from gpuboost.backends.cpu.sparse_choice import CHOICE_WORDS
 from gpuboost.backends.cpu.sparse_desk import (
@@ -40,6 +40,7 @@ from gpuboost.backends.cpu.sparse_desk import (
     ROW_STARTS,
     SORTED,
     new_desks,
+    take_constraints,
     take_tree,
 )
 from gpuboost.backends.cpu.sparse_scan import try_place
@@ -72,9 +73,11 @@ def split_sparse_rows(
         kept["desks"] = new_desks(team.n_threads, entries, len(draws.places), targets)
     if not work.first_node:
         take_tree(kept["desks"], draws, targets, growth, rule, criterion)
+    if growth.constraints is not None:
+        take_constraints(kept["desks"], growth)
     choices = np.empty((work.n_nodes, team.n_threads, CHOICE_WORDS), np.int64)
     given = kept["desks"], growth.nodes, work.first_node, choices
-    _split_sparse_rows(team.summon(), *programs_of(criterion), *given)
+    _split_sparse_rows(team.summon(), *programs_of(criterion, growth.confines), *given)
 
 
 @kernel
@@ -102,10 +105,11 @@ def _search_node(
         n_parts = 1
     chosen.start_choice(choice, node[layout.KEY], 0)
     is_large = node[END] - node[BEGIN] >= desk[on.MIN_SPLIT]
-    if part >= n_parts or not is_large or not lay_out_rows(desk, node):
+    if part >= n_parts or not is_large or not lay_out_rows(desk, node, first + index):
         return
-    drawn = recast(shorts(desk, DRAWN), np.uint32)
-    choice[chosen.LAST_DRAWN] = chosen.draw_places(node[layout.KEY], n_places, n_drawn, drawn)
+    drawn = recast(shorts(desk, DRAWN), np.uint32), longs(desk, on.FEATURES), guide_on(desk)
+    last_drawn, n_drawn = chosen.draw_places(node[layout.KEY], n_places, n_drawn, *drawn)
+    choice[chosen.LAST_DRAWN] = last_drawn
     for n_tried in (n_drawn, n_places):
         by_rows, by_columns = _costs(desk, size, n_tried)
         if n_parts > 1 or by_rows >= by_columns or not _try_rows(programs, desk, choice, n_tried):

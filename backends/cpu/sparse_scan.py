@@ -10,11 +10,13 @@ import numpy as np
 from gpuboost.backends.cpu import desk as on
 from gpuboost.backends.cpu import sparse_choice as chosen
 from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
+from gpuboost.backends.cpu.constraints import is_open
 from gpuboost.backends.cpu.desk import floats, longs
 from gpuboost.backends.cpu.draws import random_threshold
 from gpuboost.backends.cpu.entries import add_channels
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import add_pair, pointer
+from gpuboost.backends.cpu.node_rows import guide_on, take_sign
 from gpuboost.backends.cpu.row_scan import scan_entries
 from gpuboost.backends.cpu.sorting import PLACE_BITS, PLACE_MASK
 from gpuboost.backends.cpu.sparse_desk import ZERO_BINS
@@ -32,6 +34,9 @@ def try_place(
     size: int,
 ) -> None:
     keep_loops_plain()
+    if desk[on.CLOSES] and not is_open(guide_on(desk), feature):
+        return
+    take_sign(desk, feature)
     start, keys, middle = longs(desk, on.OFFSETS)[feature], longs(desk, on.KEYS), 0.0
     lowest, highest = (
         pointer(floats(desk, on.LOWEST), start),

@@ -7,6 +7,7 @@ import numpy as np
 from gpuboost.backends import layout
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
+from gpuboost.backends.cpu.constraints import Guide, fence_of, guide_of, is_open, rules_of
 from gpuboost.backends.cpu.level_bins import (
     N_TOTALS,
     PLACED,
@@ -18,7 +19,7 @@ from gpuboost.backends.cpu.level_bins import (
 )
 from gpuboost.backends.cpu.members import Pointer, built_node, node_at, size_of
 from gpuboost.backends.cpu.memory import pointer, recast
-from gpuboost.backends.cpu.scan import best_gain, locate
+from gpuboost.backends.cpu.scan import best_gain, find_middle, locate
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
 from gpuboost.backends.cpu.translate import inline
 from gpuboost.backends.layout import MAX_CODES, TREE, Array, Bins, Growth, Statistics, Work
@@ -29,6 +30,7 @@ from gpuboost.formulas.splitting import NO_GAIN
 
 TASK_FEATURES = 16
 TASK_SET_WORDS = 4  # a feature of many levels is work enough for a task
+CLOSED = NO_GAIN - 1  # in the place of a feature's gain
 
 feature_priority = inline(hashing.feature_priority)
 midpoint = inline(splitting.midpoint)
@@ -45,7 +47,15 @@ def split_histograms(
     (planes, packed, targets), team = statistics, backend.team
     # Each node's gain by feature, and then its totals.
     spare = backend.spare_words(2 * work.n_jobs * (len(bins.lowest) + N_TOTALS))
-    search = team.scratch, growth.histograms, bins.offsets, growth.limits, packed, bins.categorical
+    search: Any = (
+        team.scratch,
+        growth.histograms,
+        bins.offsets,
+        growth.limits,
+        packed,
+        bins.categorical,
+    )
+    search = (*search, rules_of(growth))
     choice = n_drawn, bins.lowest, bins.highest, growth.sets, growth.set_words
     unit, rows = square_unit(packed, targets.shape[1]), (growth.rows, planes, targets)
     _split_histograms(team.summon(), growth.nodes, tuple(work), spare, search, unit, rows, choice)
@@ -66,10 +76,7 @@ def _split_histograms(
     n_nodes, n_features, set_words = n_jobs << paired, len(offsets) - 1, choice[4]
     gains, totals = pointer(spare, 0), pointer(spare, n_nodes * n_features)
     n_parts = min(n_features, max(-(-n_features // TASK_FEATURES), set_words // TASK_SET_WORDS))
-    search, few = (*given, totals, unit, rows[2].shape[1], n_parts), (0, histograms.shape[1] + 1)
-    for feature in range(n_features if set_words else 0):
-        if offsets[feature + 1] - offsets[feature] < few[1] - few[0]:
-            few = offsets[feature], offsets[feature + 1]
+    search = *given, totals, unit, rows[2].shape[1], n_parts
     for index in range(n_nodes):
         number, job = first_node + index, index >> paired
         node, slot = node_at(nodes, number), first_slot + job
@@ -79,6 +86,7 @@ def _split_histograms(
         # Tasks share a node's totals, so those are found, and its spread derived, before them.
         if set_words and size_of(nodes, number):
             own = pointer(totals, index * N_TOTALS)
+            few = _fewest_bins(offsets, guide_of(given[6], number, node[TREE]))
             for at in range(N_TOTALS):
                 own[at] = 0
             add_totals(own, histograms, slot, few, np.int64(1))
@@ -88,6 +96,16 @@ def _split_histograms(
                     histograms[slot, -1, at] = own[SQUARES + at]
     share(board, n_jobs * n_parts, _scan_features, (nodes, work, gains, search))
     share(board, n_nodes, _choose_split, (nodes, first_node, gains, search, rows, choice))
+
+
+@routine
+def _fewest_bins(offsets: Array, guide: Guide) -> tuple[int, int]:
+    """The span of the open feature that has the fewest."""
+    few = 0, offsets[-1] + 1
+    for feature in range(len(offsets) - 1):
+        if offsets[feature + 1] - offsets[feature] < few[1] - few[0] and is_open(guide, feature):
+            few = offsets[feature], offsets[feature + 1]
+    return few
 
 
 @routine
@@ -105,7 +123,11 @@ def _scan_features(
     n_features, n_statistics = len(offsets) - 1, histograms.shape[2]
     spare = pointer(scratch, thread * SCRATCH_WORDS)
     job, part = task % n_jobs, task // n_jobs  # so a thread keeps to the same features
+    first = first_node + (job << paired)
+    eldest = guide_of(search[6], first, nodes[first, TREE])  # siblings have the same features open
     for feature in range(part * n_features // n_parts, (part + 1) * n_features // n_parts):
+        if not is_open(eldest, feature):
+            continue
         n_codes = offsets[feature + 1] - offsets[feature]
         built = _bins_of(histograms, first_slot + job, offsets[feature])
         for index in range(job << paired, (job + 1) << paired):
@@ -116,20 +138,22 @@ def _scan_features(
             if node[layout.SLOT] != first_slot + job:
                 for at in range(n_codes * n_statistics):
                     bins[at] -= built[at]
-            gains[index * n_features + feature] = _score(node, index, feature, search, spare)[1]
+            fence = fence_of(guide_of(search[6], first_node + index, node[TREE]), feature)
+            found = _score(node, index, feature, fence, search, spare)
+            gains[index * n_features + feature] = found[1]
 
 
 @routine
-def _score(node: Pointer, index: int, feature: int, search: Any, spare: Pointer) -> Any:
+def _score(node: Pointer, index: int, feature: int, fence: Any, search: Any, spare: Pointer) -> Any:
     """What ``best_subset_gain`` returns. A numeric feature has no items."""
-    _, histograms, offsets, limits, packed, categorical, totals, unit, n_rows, _ = search
+    _, histograms, offsets, limits, packed, categorical, _, totals, unit, n_rows, _ = search
     bins = _bins_of(histograms, node[layout.SLOT], offsets[feature])
     given = bins, offsets[feature + 1] - offsets[feature], histograms.shape[2]
     own_limits = pointer(limits, layout.N_LIMITS * node[TREE])
     if categorical[feature]:
         whole = pointer(totals, index * N_TOTALS), unit, n_rows
-        return best_subset_gain(*given, own_limits, packed, whole, spare)
-    gain = best_gain(*given, own_limits, packed, spare)
+        return best_subset_gain(*given, own_limits, fence, packed, whole, spare)
+    gain = best_gain(*given, own_limits, fence, packed, spare)
     return gain, gain, 0
 
 
@@ -145,23 +169,23 @@ def _choose_split(
     choice: Any,
 ) -> None:
     """Overwrites the node's fields from GAIN on."""
-    scratch, histograms, offsets, _, packed = search[:5]
+    scratch, histograms, offsets, limits, packed = search[:5]
     n_drawn, all_lowest, all_highest, sets, set_words = choice
     node, n_features = node_at(nodes, first_node + index), len(offsets) - 1
     for field in range(layout.GAIN, layout.N_FIELDS):
         node[field] = NO_GAIN if field == layout.GAIN else 0
     if not is_impure(node, rows[0], rows[1], packed, rows[2]):
         return
-    feature = _choose_feature(
-        pointer(gains, index * n_features), n_features, n_drawn, node[layout.KEY]
-    )
+    guide, own = guide_of(search[6], first_node + index, node[TREE]), index * n_features
+    feature = _choose_feature(pointer(gains, own), n_features, n_drawn, node[layout.KEY], guide)
     if feature < 0:
         return
 
     n_codes = offsets[feature + 1] - offsets[feature]
     spare = pointer(scratch, thread * SCRATCH_WORDS)
     bins, n_places = _bins_of(histograms, node[layout.SLOT], offsets[feature]), n_codes
-    gain, node[layout.GAIN], n_items = _score(node, index, feature, search, spare)
+    fence = fence_of(guide, feature)
+    gain, node[layout.GAIN], n_items = _score(node, index, feature, fence, search, spare)
     if n_items:
         bins, n_places = (
             pointer(spare, PLACED),
@@ -174,6 +198,10 @@ def _choose_split(
         store_placed_set(pointer(sets, start), n_codes, n_items, code, missing_left, spare)
         node[layout.THRESHOLD] = layout.SET_BITS + start
         return
+    if fence[3]:
+        own_limits = pointer(limits, layout.N_LIMITS * node[TREE])
+        cut = bins, n_codes, histograms.shape[2], (code, missing_left)
+        recast(guide[0], np.float64)[layout.MIDDLE] = find_middle(*cut, own_limits, fence)
     lowest = pointer(all_lowest, feature * MAX_CODES)
     highest = pointer(all_highest, feature * MAX_CODES)
     threshold = np.inf if following == code else midpoint(highest[code], lowest[following])
@@ -199,19 +227,23 @@ def is_impure(node: Pointer, rows: Array, planes: Array, packed: bool, targets: 
 
 
 @routine
-def _choose_feature(gains: Pointer, n_features: int, n_drawn: int, key: int) -> int:
+def _choose_feature(gains: Pointer, n_features: int, n_drawn: int, key: int, guide: Guide) -> int:
     """The best of the drawn features, or -1 if no feature has a split."""
-    last_drawn = KEY_RANGE
-    if n_drawn < n_features:
+    last_drawn, n_closed = KEY_RANGE, 0
+    for feature in range(n_features if guide[4] else 0):
+        if not is_open(guide, feature):
+            gains[feature], n_closed = CLOSED, n_closed + 1
+    if n_drawn < n_features - n_closed:
         last_drawn, bit = 0, KEY_RANGE // 2
         while bit:  # finds the n_drawn-th lowest priority
             n_below = 0
             for feature in range(n_features):
-                n_below += feature_priority(key, feature) < last_drawn + bit
+                is_below = feature_priority(key, feature) < last_drawn + bit
+                n_below += is_below & (gains[feature] != CLOSED)
             last_drawn, bit = last_drawn + (bit if n_below < n_drawn else 0), bit >> 1
         first_usable = KEY_RANGE
         for feature in range(n_features):
-            if gains[feature] != NO_GAIN:
+            if gains[feature] > NO_GAIN:
                 first_usable = min(first_usable, feature_priority(key, feature))
         last_drawn = max(last_drawn, first_usable)
     best, gain, priority = -1, NO_GAIN, -1

@@ -8,14 +8,21 @@ from gpuboost.backends import layout
 from gpuboost.backends.cpu import desk as on
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import keep_loops_plain, kernel, routine
+from gpuboost.backends.cpu.constraints import rules_of
 from gpuboost.backends.cpu.criteria import programs_of
 from gpuboost.backends.cpu.desk import floats, longs, shorts
-from gpuboost.backends.cpu.draws import draw_threshold, order_features
+from gpuboost.backends.cpu.draws import columns_on, count_open, draw_threshold, order_features
 from gpuboost.backends.cpu.entries import order_entries, order_sides
 from gpuboost.backends.cpu.level_rows import count_orderings, has_levels, store_set
 from gpuboost.backends.cpu.members import Pointer, size_of
 from gpuboost.backends.cpu.memory import addresses_of, atomic_add, pointer, prefetch, recast
-from gpuboost.backends.cpu.node_rows import fetch_ahead, gather_codes, lay_out_rows, rows_of
+from gpuboost.backends.cpu.node_rows import (
+    fetch_ahead,
+    gather_codes,
+    lay_out_rows,
+    rows_of,
+    take_sign,
+)
 from gpuboost.backends.cpu.row_scan import scan_entries
 from gpuboost.backends.cpu.sorting import PLACE_BITS, PLACE_MASK
 from gpuboost.backends.cpu.split import midpoint
@@ -73,9 +80,10 @@ def split_rows(
     numbers += wide_bits(n_rows), criterion.degree, *rule[1:], presorted
     numbers += (0, 0, 0, 0) if X is None else (X.ctypes.data, *X.strides, X.itemsize)
     level_codes = growth.set_words << BLOCK_BITS
-    numbers += (level_codes,)
+    traits, paths, _, *flags, _ = rules_of(growth)
+    numbers += level_codes, traits.shape[2] - layout.TRAIT_GROUPS, *flags
     arrays: Any = *targets[:3], growth.nodes, growth.rows, growth.limits, rule.features
-    arrays += ranks.categorical, growth.sets
+    arrays += ranks.categorical, growth.sets, traits, paths
     # As bytes, so that the width of the codes needs no compilation of its own.
     arrays = ranks.by_feature.view(np.uint8), ranks.by_row.view(np.uint8), *ranks[1:4], *arrays
 
@@ -85,9 +93,8 @@ def split_rows(
     tasks = np.zeros((TASKS_PER_THREAD * team.n_threads, TASK_WORDS), np.int64)
     span = work.first_node, work.first_node + work.n_nodes
     # Numba is slow to type a program inside a tuple.
-    _split_rows(
-        team.summon(), *programs_of(criterion), desks, np.array(numbers), arrays, sizes, span, tasks
-    )
+    programs = programs_of(criterion, growth.confines)
+    _split_rows(team.summon(), *programs, desks, np.array(numbers), arrays, sizes, span, tasks)
 
 
 def _presorted(backend: CpuBackend, ranks: Ranks, growth: Growth, rule: Rule) -> int:
@@ -178,19 +185,25 @@ def _run_task(
 ) -> None:
     task, desk = pointer(tasks, index * TASK_WORDS), pointer(desks, thread * desk_words)
     n_drawn, nodes = desk[on.N_DRAWN], longs(desk, on.NODES)
-    first, stop = task[PART] * n_drawn // task[N_PARTS], (task[PART] + 1) * n_drawn // task[N_PARTS]
     for number in range(task[FIRST], task[STOP]):
         node = pointer(nodes, number * N_FIELDS)
         if number + 1 < task[STOP]:
             fetch_ahead(desk, pointer(node, N_FIELDS))
         task[BEST_GAIN], task[PRIORITY] = NO_GAIN, -1
-        can_split = node[END] - node[BEGIN] >= desk[on.MIN_SPLIT] and lay_out_rows(desk, node)
-        if can_split:
+        is_large = node[END] - node[BEGIN] >= desk[on.MIN_SPLIT]
+        n_open = count_open(desk) if is_large and lay_out_rows(desk, node, number) else 0
+        first, stop = 0, min(n_drawn, n_open)
+        if task[N_PARTS] > 1:
+            first, stop = (
+                task[PART] * stop // task[N_PARTS],
+                (task[PART] + 1) * stop // task[N_PARTS],
+            )
+        if first < stop:
             _try_features(programs, desk, node, task, first, stop)
         if task[N_PARTS] > 1 and not _merge_parts(task):
             return
-        if can_split and task[BEST_GAIN] == NO_GAIN and n_drawn < desk[on.N_COLUMNS]:
-            _try_features(programs, desk, node, task, n_drawn, desk[on.N_COLUMNS])
+        if task[BEST_GAIN] == NO_GAIN and n_drawn < n_open:
+            _try_features(programs, desk, node, task, n_drawn, n_open)
         _store_split(desk, node, task)
     # By now the values behind the codes have reached the cache.
     for number in range(task[FIRST], task[STOP]):
@@ -204,10 +217,10 @@ def _try_features(
     programs: Any, desk: Pointer, node: Pointer, task: Pointer, first: int, stop: int
 ) -> None:
     """Improve on the task's split with these turns of the draw; past ``n_drawn``, only once."""
-    order = order_features(desk, node[layout.KEY], stop)
-    columns = pointer(longs(desk, on.FEATURES), node[TREE] * desk[on.N_COLUMNS])
+    order, columns = order_features(desk, node[layout.KEY], stop), columns_on(desk)
     for turn in range(first, stop):
         priority, column = order[turn] >> PLACE_BITS, columns[order[turn] & PLACE_MASK]
+        take_sign(desk, column)
         is_ordered = has_levels(desk, column) and not desk[on.RANDOM]
         for channel in range(count_orderings(desk) if is_ordered else 1):
             if desk[on.RANDOM]:

@@ -1,5 +1,6 @@
 """The innermost loop of a histogram: rows added to a tile of bundles."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -20,7 +21,14 @@ FEW_BUNDLES = 12
 
 @intrinsic
 def add_rows(
-    typing: Any, cells: Any, n_bundles: Any, codes: Any, rows: Any, planes: Any, words: Any
+    typing: Any,
+    cells: Any,
+    n_bundles: Any,
+    codes: Any,
+    rows: Any,
+    planes: Any,
+    words: Any,
+    picks: Any,
 ) -> Any:
     """``cells[bundle, byte] += statistics`` for each of the rows and a tile's bundles.
 
@@ -29,13 +37,14 @@ def add_rows(
     ``rows`` is a pointer, which is read PREFETCH_ROWS past its size; that size; and the first row
     if they are consecutive and the bundles are few, or else -1.
     There is an unrolled loop for each number of bundles, which loads four bytes at a time.
+    With ``picks``, a pointer, the bundles are those that it lists, of which the tile is the first.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         cell = INT64 if len(words) == 1 else ir.VectorType(INT64, len(words))
         table = builder.bitcast(arguments[0], cell.as_pointer())
         (tile, width), (members, size, first_row), (plane, n_rows), numbers = (
-            cgutils.unpack_tuple(builder, given) for given in arguments[2:]
+            cgutils.unpack_tuple(builder, given) for given in arguments[2:6]
         )
         sources = [builder.gep(plane, [builder.mul(number, n_rows)]) for number in numbers]
 
@@ -48,7 +57,15 @@ def add_rows(
             )
             return [quads, *(builder.gep(source, [row]) for source in sources)]
 
-        def add_row(at: Any, count: int, consecutive: bool) -> None:
+        def load_codes(quads: Any, count: int, offsets: list[Any]) -> Iterator[Any]:
+            row = builder.bitcast(quads, tile.type)
+            yield from (builder.load(builder.gep(row, [offset])) for offset in offsets)
+            for bundle in range(0 if offsets else count):
+                if bundle % 4 == 0:
+                    quad = builder.load(builder.gep(quads, [INT64(bundle // 4)]), align=1)
+                yield builder.and_(builder.lshr(quad, INT32(8 * (bundle % 4))), INT32(255))
+
+        def add_row(at: Any, count: int, consecutive: bool, offsets: list[Any]) -> None:
             if not consecutive:
                 for address in addresses(member(builder.add(at, INT64(PREFETCH_ROWS)))):
                     emit_prefetch(builder, address)
@@ -61,10 +78,7 @@ def add_rows(
                 value = builder.insert_element(value, part, INT32(lane))
             # The last plane is 0 only for rows outside the bag.
             with builder.if_then(builder.icmp_signed("!=", parts[-1], INT64(0)), likely=True):
-                for bundle in range(count):
-                    if bundle % 4 == 0:
-                        quad = builder.load(builder.gep(quads, [INT64(bundle // 4)]), align=1)
-                    code = builder.and_(builder.lshr(quad, INT32(8 * (bundle % 4))), INT32(255))
+                for bundle, code in enumerate(load_codes(quads, count, offsets)):
                     first = builder.gep(table, [builder.zext(code, INT64)])
                     target = builder.gep(first, [INT64(bundle * BUNDLE_CELLS)])
                     builder.store(builder.add(builder.load(target), value), target)
@@ -78,9 +92,12 @@ def add_rows(
             case = builder.append_basic_block()
             switch.add_case(INT64(count), case)
             builder.position_at_end(case)
+            listed = range(0 if picks == types.none else abs(count))
+            offsets = [builder.load(builder.gep(arguments[6], [INT64(at)])) for at in listed]
+            offsets = [builder.sub(offset, offsets[0]) for offset in offsets]
             with cgutils.for_range(builder, size) as loop:
-                add_row(loop.index, abs(count), consecutive=count < 0)
+                add_row(loop.index, abs(count), count < 0, offsets)
             builder.branch(done)
         builder.position_at_end(done)
 
-    return types.none(cells, types.int64, codes, rows, planes, words), generate
+    return types.none(cells, types.int64, codes, rows, planes, words, picks), generate

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
+from gpuboost.backends.cpu.constraints import guide_of, is_open, rules_of
 from gpuboost.backends.cpu.flush import unpack, write_bins
 from gpuboost.backends.cpu.members import Pointer, built_node, node_at, rows_at
 from gpuboost.backends.cpu.memory import addresses_of, load_like, pointer, recast
@@ -41,7 +42,7 @@ def sum_unbundled(
     work: Work,
 ) -> None:
     team, (planes, packed, _) = backend.team, statistics
-    table = codes.by_feature, codes.unbundled, codes.has_spread, bins.offsets
+    table = codes.by_feature, codes.unbundled, codes.has_spread, bins.offsets, rules_of(growth)
     source = growth.rows, planes, packed, levels.square_unit(packed, planes.shape[2])
     _sum_unbundled(
         team.summon(), team.scratch, growth.nodes, tuple(work), table, source, growth.histograms
@@ -68,16 +69,20 @@ def _sum_one(
     slots: Array,
 ) -> None:
     first_node, n_jobs, paired, first_slot = work
-    (by_feature, unbundled, has_spread, offsets), (rows, planes, packed, unit) = table, source
+    (by_feature, unbundled, has_spread, offsets, rules), (rows, planes, packed, unit) = (
+        table,
+        source,
+    )
     (_, n_planes, n_rows), (_, n_bins, n_statistics) = planes.shape, slots.shape
     turn, job = task // n_jobs, task % n_jobs
-    node = node_at(nodes, built_node(nodes, first_node, paired, job))
+    number = built_node(nodes, first_node, paired, job)
+    node = node_at(nodes, number)
     if node[END] == node[BEGIN]:
         return
     (address,) = addresses_of((by_feature,))
     slot = pointer(slots, (first_slot + job) * n_bins * n_statistics)
     bins, n_codes, column = slot, 0, address
-    if len(unbundled):
+    if len(unbundled) and is_open(guide_of(rules, number, node[TREE]), unbundled[turn]):
         feature = unbundled[turn]
         bins, column = (
             pointer(slot, offsets[feature] * n_statistics),

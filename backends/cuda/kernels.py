@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.constraints import extend_paths, rules_of
 from gpuboost.backends.cuda.driver import SHARED_BYTES
 from gpuboost.backends.cuda.launcher import DEFAULT_SHARED_BYTES, Kernel, kernel
 from gpuboost.backends.cuda.quantiles import *  # noqa: F403
@@ -112,7 +113,9 @@ def histogram(
 
     if codes.digits.shape[0]:
         bundled = codes.by_row, width, n_rows, *_bundling(codes)
-        launch_tiles(_fixed(backend, "histogram"), _blocks(width, 32), *bundled)
+        name = "histogram_open" if growth.closes else "histogram"
+        rules = (*rules_of(growth)[:3], codes.by_feature.shape[0]) if growth.closes else ()
+        launch_tiles(_fixed(backend, name), _blocks(width, 32), *rules, *bundled)
     if n_unbundled := codes.unbundled.shape[0]:
         unbundled = codes.by_feature, n_rows, codes.unbundled, SHARED_BYTES // 8
         launch_tiles(_fixed(backend, "histogram_unbundled", True), n_unbundled, *unbundled)
@@ -141,7 +144,7 @@ def split_histograms(
     scratch = backend.scratch(n_nodes, n_features + 2 * n_parts)
     gains, ranges = scratch, scratch[n_nodes * n_features :]
     histograms = growth.histograms, *growth.histograms.shape[1:], bins.offsets, bins.categorical
-    nodes = growth.nodes, growth.limits, work.first_node
+    nodes = growth.nodes, growth.limits, *rules_of(growth), work.first_node
     pairs = *histograms, n_features, *nodes, n_nodes, work.paired, work.first_slot
     launch_warps("scan_features", n_nodes * n_features, *pairs, gains)
 
@@ -171,6 +174,7 @@ def partition(
     grid = (_blocks(2 * parents.shape[0], THREADS),)
     _fixed(backend, "open_children")(grid, THREADS, growth.nodes, *family, half)
     _over_rows(backend, "partition", by_feature, growth, *family)
+    extend_paths(backend, growth, parents, first_child)
 
 
 def assign_leaves(

@@ -121,10 +121,12 @@ struct LevelBins {
 extern "C" __global__ void __launch_bounds__(512)
     scan_levels(long long* histograms, long long n_bins, long long n_statistics,
                 const long long* offsets, const unsigned char* categorical, long long n_features,
-                const long long* nodes, const double* limits, long long first_node,
-                long long n_nodes, long long paired, long long first_slot, long long n_rows,
-                double unit, long long* gains) {
+                const long long* nodes, const double* limits, const long long* traits,
+                const long long* paths, long long n_words, long long confines, long long closes,
+                long long first_node, long long n_nodes, long long paired, long long first_slot,
+                long long n_rows, double unit, long long* gains) {
   __shared__ PlacingSpace space;
+  const Constraints rules = {traits, paths, n_features, n_words, confines, closes};
   const auto codes_in = [&](long long feature) { return offsets[feature + 1] - offsets[feature]; };
   const auto scan = [&](long long index, long long feature) {
     const long long id = first_node + index, start = offsets[feature] * n_statistics;
@@ -139,8 +141,9 @@ extern "C" __global__ void __launch_bounds__(512)
     levels.place(spread, unit, n_rows);
     if (warp_in_block() > 0) return;
     const double* own_limits = limits + N_LIMITS * nodes[id * N_FIELDS + TREE];
+    const Fence fence = rules.fence(id, feature, own_limits);
     long long gain =
-        scan_feature<false>(space.placed, levels.n_places(), n_statistics, own_limits).gain;
+        scan_feature<false>(space.placed, levels.n_places(), n_statistics, own_limits, fence).gain;
     if (levels.n_levels > FEW_LEVELS) {
       gain = gain_beyond_chance(gain, levels.n_heavy, levels.gradient, levels.hessian, spread[0],
                                 spread[1], unit);
@@ -151,10 +154,12 @@ extern "C" __global__ void __launch_bounds__(512)
   // The host does not know which features are this launch's, so a warp asks of 32 pairs at once.
   for (long long first = blockIdx.x; first < n_nodes * n_features; first += 32LL * gridDim.x) {
     const auto pair_of = [&](long long lane) { return first + lane * gridDim.x; };
-    const long long feature = pair_of(lane_id()) / n_nodes;
+    const long long feature = pair_of(lane_id()) / n_nodes,
+                    id = first_node + pair_of(lane_id()) % n_nodes;
     const bool is_ours = feature < n_features && categorical[feature] &&
                          (codes_in(feature) > MAX_CODES) == (n_warps() > 1) &&
-                         size_of(nodes, first_node + pair_of(lane_id()) % n_nodes) > 0;
+                         size_of(nodes, id) > 0 &&
+                         rules.is_open(id, nodes[id * N_FIELDS + TREE], feature);
     for (unsigned lanes = __ballot_sync(ALL_LANES, is_ours); lanes != 0; lanes &= lanes - 1) {
       const long long pair = pair_of(__ffs(lanes) - 1);
       scan(pair % n_nodes, pair / n_nodes);
@@ -167,8 +172,9 @@ extern "C" __global__ void __launch_bounds__(512)
 extern "C" __global__ void __launch_bounds__(512)
     store_subsets(const long long* histograms, long long n_bins, long long n_statistics,
                   const long long* offsets, const unsigned char* categorical, long long* nodes,
-                  const double* limits, long long first_node, long long n_rows, double unit,
-                  long long* sets, long long set_words) {
+                  const double* limits, const long long* traits, const long long* paths,
+                  long long n_words, long long confines, long long closes, long long first_node,
+                  long long n_rows, double unit, long long* sets, long long set_words) {
   __shared__ PlacingSpace space;
   const long long id = first_node + blockIdx.x;
   long long* node = nodes + id * N_FIELDS;
@@ -184,8 +190,11 @@ extern "C" __global__ void __launch_bounds__(512)
   levels.place(whole + (n_bins - 1) * n_statistics, unit, n_rows);
   Candidate best = {};
   if (warp_in_block() == 0) {
-    best = scan_feature<true>(space.placed, levels.n_places(), n_statistics,
-                              limits + N_LIMITS * node[TREE]);
+    const Constraints rules = {traits,  paths,    0,
+                               n_words, confines, closes};  // a fence reads tree 0
+    limits += N_LIMITS * node[TREE];
+    best = scan_feature<true>(space.placed, levels.n_places(), n_statistics, limits,
+                              rules.fence(id, node[FEATURE], limits));
   }
   const int last_left = block_max(best.code), missing_left = block_max(best.missing_left);
   const auto is_member = [&](int place) { return (place > last_left) == missing_left; };

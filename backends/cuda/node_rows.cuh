@@ -19,6 +19,7 @@ struct NodeRows {
   int count = 0;                   // of the rows of positive weight
   bool impure = false;
   double weight_scale = 1, value_scale = 1;
+  double last_centre = 0;  // what is taken off the last output's values
 
   // Sets the fields from `centres` on. Other threads may read the centres after a barrier.
   __device__ void measure(long long weight_bits) {
@@ -37,11 +38,18 @@ struct NodeRows {
       impure |= least < greatest;
       reach = max(reach, reach_of(least, greatest, centre));
       if (threadIdx.x == 0) centres[output] = centre;
+      if (!outputs.labelled) last_centre = centre;
     }
     if (!impure) return;
     count = block_sum(n_used);
     weight_scale = scale_for(block_max(peak), weight_bits);
     if (!outputs.labelled) value_scale = value_scale_of(reach);
+  }
+
+  __device__ Fence in_steps(Fence fence) const {
+    return {true, l1_steps(fence.l1, weight_scale, value_scale),
+            bound_steps(fence.lower, last_centre, value_scale),
+            bound_steps(fence.upper, last_centre, value_scale), fence.sign};
   }
 
   __device__ bool is_used(int row) const { return count == size || weights[row] > 0; }

@@ -1,10 +1,11 @@
 // A block scores the cuts of one feature, from its items in order of code.
 //
-// translate.py defines, for each criterion: State, start_state, fold, finish and DEGREE.
+// translate.py defines, for each criterion: State, start_state, fold, finish, DEGREE and CONFINES.
 
 struct Limits {
   double l2, min_weight;  // in the node's steps
   long long min_leaf;
+  Fence fence;  // in the node's steps too
 };
 
 // Each is [columns], in the block's workspace.
@@ -69,6 +70,7 @@ __device__ inline Cut scan_items(const Items& items, const Outputs& outputs, Lim
     const long long weight_through = running_sum(item.weight, sums.carry + WEIGHT);
     const long long left_weights[2] = {on_left(0, WEIGHT, weight_through), weight_through};
     State states[2] = {start_state(), start_state()};
+    long long through = 0;  // in the end, of the last column
     for (int output = 0, column = FIRST_CHANNEL; output < outputs.n_outputs; ++output) {
       const auto amount_in = items.amounts(item, output);
       const int last = FIRST_CHANNEL + outputs.channels[output + 1] - 1;
@@ -76,7 +78,7 @@ __device__ inline Cut scan_items(const Items& items, const Outputs& outputs, Lim
         const long long total = sums.total[column];
         // Deep nodes lack most classes, and an absent one adds nothing to any criterion.
         if (total == 0 && column != last) continue;
-        const long long through = running_sum(amount_in(column), sums.carry + column);
+        through = running_sum(amount_in(column), sums.carry + column);
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
           if (side >= n_sides) continue;
@@ -89,9 +91,13 @@ __device__ inline Cut scan_items(const Items& items, const Outputs& outputs, Lim
     for (int side = 0; side < 2; ++side) {
       if (side >= n_sides) continue;
       const long long left = left_weights[side];
-      const long long gain = admit(finish(states[side], left, weight, limits.l2), left, weight,
-                                   on_left(side, COUNT, count_through), sums.total[COUNT],
-                                   limits.min_leaf, limits.min_weight);
+      const Fence& fence = limits.fence;
+      const int last = outputs.n_columns - 1;
+      const double own = finish(states[side], left, weight, limits.l2, on_left(side, last, through),
+                                sums.total[last], fence.l1, fence.lower, fence.upper,
+                                sign_of_cut(fence.sign, weight_through, weight));
+      const long long gain = admit(own, left, weight, on_left(side, COUNT, count_through),
+                                   sums.total[COUNT], limits.min_leaf, limits.min_weight);
       const int missing_left = has_missing ? side : left_is_heavier(left, weight);
       if (gain > best.gain) best = {gain, 2LL * item.code + missing_left};
     }

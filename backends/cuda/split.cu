@@ -29,9 +29,9 @@ struct Candidate {
 
 // The best split of one feature's bins [n_codes, n_statistics], the same in every lane.
 // Without LOCATE, only the gain is set.
-template <bool LOCATE>
-__device__ inline Candidate scan_feature(const long long* bins, int n_codes, int n_statistics,
-                                         const double* limits) {
+template <bool LOCATE, bool CONFINED>
+__device__ inline Candidate scan_bins(const long long* bins, int n_codes, int n_statistics,
+                                      const double* limits, Fence fence) {
   const int first = lane_id() * CODES_PER_LANE, at[3] = {0, 1, n_statistics - 1};
   long long own[CODES_PER_LANE][3], left[3], total[3], missing[3];
 #pragma unroll
@@ -58,9 +58,15 @@ __device__ inline Candidate scan_feature(const long long* bins, int n_codes, int
 #pragma unroll
     for (int s = 0; s < 3; ++s) left[s] += own[i][s];
     for (int side = 0; side <= (missing[1] > 0); ++side) {
-      const long long gain = split_gain(left[0] + side * missing[0], left[1] + side * missing[1],
-                                        left[2] + side * missing[2], total[0], total[1], total[2],
-                                        l2, min_leaf, min_split, min_hessian);
+      const long long sums[3] = {left[0] + side * missing[0], left[1] + side * missing[1],
+                                 left[2] + side * missing[2]};
+      const long long sign = sign_of_cut(fence.sign, left[1], total[1] - missing[1]);
+      const long long gain =
+          CONFINED
+              ? confined_gain(sums[0], sums[1], sums[2], total[0], total[1], total[2], l2, min_leaf,
+                              min_split, min_hessian, fence.l1, fence.lower, fence.upper, sign)
+              : split_gain(sums[0], sums[1], sums[2], total[0], total[1], total[2], l2, min_leaf,
+                           min_split, min_hessian);
       const int missing_left = missing[1] > 0 ? side : left_is_heavier(left[1], total[1]);
       if (gain > best.gain) best = {gain, first + i, 0, missing_left};
     }
@@ -80,13 +86,38 @@ __device__ inline Candidate scan_feature(const long long* bins, int n_codes, int
           __shfl_sync(ALL_LANES, best.missing_left, winner)};
 }
 
+template <bool LOCATE>
+__device__ inline Candidate scan_feature(const long long* bins, int n_codes, int n_statistics,
+                                         const double* limits, Fence fence) {
+  return fence.confines ? scan_bins<LOCATE, true>(bins, n_codes, n_statistics, limits, fence)
+                        : scan_bins<LOCATE, false>(bins, n_codes, n_statistics, limits, fence);
+}
+
+// The bound between the sides of a split, the same in every lane.
+__device__ inline double find_middle(const long long* bins, int n_codes, int n_statistics,
+                                     Candidate split, double l2, Fence fence) {
+  long long left[2] = {}, total[2] = {};
+  for (int code = lane_id(); code < n_codes; code += 32) {
+    const bool goes_left = !code_side(code, split.code, split.missing_left);
+    for (int s = 0; s < 2; ++s) {
+      total[s] += bins[code * n_statistics + s];
+      left[s] += goes_left * bins[code * n_statistics + s];
+    }
+  }
+  for (int s = 0; s < 2; ++s) left[s] = warp_sum(left[s]), total[s] = warp_sum(total[s]);
+  return middle_of_sums(left[0], total[0], left[1], total[1], l2, fence.l1, fence.lower,
+                        fence.upper);
+}
+
 // One warp a node and feature: derives the node's bins if they were not built, and writes their
 // best gain to `gains` [nodes, features].
 extern "C" __global__ void __launch_bounds__(128)
     scan_features(long long* histograms, long long n_bins, long long n_statistics,
                   const long long* offsets, const unsigned char* categorical, long long n_features,
-                  const long long* nodes, const double* limits, long long first_node,
-                  long long n_nodes, long long paired, long long first_slot, long long* gains) {
+                  const long long* nodes, const double* limits, const long long* traits,
+                  const long long* paths, long long n_words, long long confines, long long closes,
+                  long long first_node, long long n_nodes, long long paired, long long first_slot,
+                  long long* gains) {
   const long long index = warp_id() / n_features, feature = warp_id() % n_features;
   const long long id = first_node + index;
   if (index >= n_nodes || size_of(nodes, id) == 0) return;
@@ -102,11 +133,14 @@ extern "C" __global__ void __launch_bounds__(128)
   };
   // The spread, if there is one, follows the last feature.
   if (HAS_LEVELS && feature == 0) derive(offsets[n_features], n_bins - offsets[n_features]);
-  if (HAS_LEVELS && categorical[feature]) return;
+  const Constraints rules = {traits, paths, n_features, n_words, confines, closes};
+  const long long tree = nodes[id * N_FIELDS + TREE];
+  if ((HAS_LEVELS && categorical[feature]) || !rules.is_open(id, tree, feature)) return;
   const long long* bins = derive(offsets[feature], n_codes);
   __syncwarp();
-  const double* own_limits = limits + N_LIMITS * nodes[id * N_FIELDS + TREE];
-  const long long gain = scan_feature<false>(bins, n_codes, n_statistics, own_limits).gain;
+  const double* own_limits = limits + N_LIMITS * tree;
+  const Fence fence = rules.fence(id, feature, own_limits);
+  const long long gain = scan_feature<false>(bins, n_codes, n_statistics, own_limits, fence).gain;
   if (lane_id() == 0) gains[warp_id()] = gain;
 }
 
@@ -145,21 +179,23 @@ __device__ inline bool is_impure(const double* ranges, long long n_parts) {
 }
 
 // The best of the drawn features, or -1 if no feature has a split.
+template <class IsOpen>
 __device__ inline int choose_feature(const long long* gains, int n_features, int n_drawn,
-                                     long long key) {
+                                     long long key, IsOpen is_open) {
   long long last_drawn = KEY_RANGE;
   if (n_drawn < n_features) {
     last_drawn = 0;  // becomes the n_drawn-th lowest priority, bit by bit
     for (long long bit = KEY_RANGE / 2; bit > 0; bit /= 2) {
       int n_below = 0;
       for (int f = lane_id(); f < n_features; f += 32) {
-        n_below += feature_priority(key, f) < last_drawn + bit;
+        n_below += feature_priority(key, f) < last_drawn + bit && is_open(f);
       }
       if (warp_sum(n_below) < n_drawn) last_drawn += bit;
     }
     long long first_usable = KEY_RANGE;
     for (int f = lane_id(); f < n_features; f += 32) {
-      if (gains[f] != NO_GAIN) first_usable = min(first_usable, feature_priority(key, f));
+      if (is_open(f) && gains[f] != NO_GAIN)
+        first_usable = min(first_usable, feature_priority(key, f));
     }
     last_drawn = max(last_drawn, warp_min(first_usable));
   }
@@ -167,7 +203,8 @@ __device__ inline int choose_feature(const long long* gains, int n_features, int
   int feature = -1;
   for (int f = lane_id(); f < n_features; f += 32) {
     const long long own = feature_priority(key, f);
-    if (own <= last_drawn && (gains[f] > gain || (gains[f] == gain && own < priority))) {
+    if (own > last_drawn || !is_open(f)) continue;
+    if (gains[f] > gain || (gains[f] == gain && own < priority)) {
       gain = gains[f], priority = own, feature = f;
     }
   }
@@ -177,12 +214,14 @@ __device__ inline int choose_feature(const long long* gains, int n_features, int
   return warp_max(best != NO_GAIN && priority == first ? feature : -1);
 }
 
-// One warp a node: overwrites its fields from SLOT on. store_subsets completes a split on levels.
+// One warp a node: overwrites its fields from SLOT on, and on a monotone feature its path's MIDDLE.
+// store_subsets completes a split on levels.
 extern "C" __global__ void __launch_bounds__(128)
     choose_splits(const long long* histograms, long long n_bins, long long n_statistics,
                   const long long* offsets, const unsigned char* categorical, long long n_features,
-                  long long* nodes, const double* limits, long long first_node, long long n_nodes,
-                  long long paired, long long first_slot, const long long* gains,
+                  long long* nodes, const double* limits, const long long* traits, long long* paths,
+                  long long n_words, long long confines, long long closes, long long first_node,
+                  long long n_nodes, long long paired, long long first_slot, const long long* gains,
                   const void* ranges, long long n_parts, long long n_drawn, const double* lowest,
                   const double* highest) {
   if (warp_id() >= n_nodes) return;
@@ -190,9 +229,12 @@ extern "C" __global__ void __launch_bounds__(128)
   long long* node = nodes + id * N_FIELDS;
   const bool is_busy = size_of(nodes, id) > 0;
   const long long slot = is_busy ? slot_of(nodes, first_node, paired, first_slot, id) : 0;
+  const Constraints rules = {traits, paths, n_features, n_words, confines, closes};
+  const auto is_open = [&](int f) { return rules.is_open(id, node[TREE], f); };
   int feature = -1, cut = 0;
   if (is_impure((const double*)ranges + 2 * n_parts * warp_id(), n_parts)) {
-    feature = choose_feature(gains + n_features * warp_id(), n_features, n_drawn, node[KEY]);
+    feature =
+        choose_feature(gains + n_features * warp_id(), n_features, n_drawn, node[KEY], is_open);
   }
 
   Candidate best = {NO_GAIN, 0, 0, 0};
@@ -201,8 +243,15 @@ extern "C" __global__ void __launch_bounds__(128)
     best.gain = gains[n_features * warp_id() + feature];
   } else if (feature >= 0) {
     const long long* bins = histograms + (slot * n_bins + offsets[feature]) * n_statistics;
-    best = scan_feature<true>(bins, offsets[feature + 1] - offsets[feature], n_statistics,
-                              limits + N_LIMITS * node[TREE]);
+    const int n_codes = offsets[feature + 1] - offsets[feature];
+    limits += N_LIMITS * node[TREE];
+    const Fence fence = rules.fence(id, feature, limits);
+    best = scan_feature<true>(bins, n_codes, n_statistics, limits, fence);
+    if (fence.sign != 0) {
+      const double middle = find_middle(bins, n_codes, n_statistics, best, limits[L2], fence);
+      if (lane_id() == 0)
+        paths[id * (PATH_GROUPS + n_words) + MIDDLE] = __double_as_longlong(middle);
+    }
     lowest += (long long)feature * MAX_CODES, highest += (long long)feature * MAX_CODES;
     threshold = best.following == best.code ? INFINITE
                                             : midpoint(highest[best.code], lowest[best.following]);

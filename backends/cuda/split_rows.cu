@@ -1,11 +1,14 @@
 // Nodes are listed by size, in tiers. Each tier gets blocks as wide as suits it, which take jobs
 // until none is left. split_rows.py sets the tiers and shares out the memory.
 
-__device__ inline long long turn_after(long long last, long long key, int n_features) {
+// That of the next open place, or LARGEST if there is none.
+template <class IsOpen>
+__device__ inline long long turn_after(long long last, long long key, int n_features,
+                                       IsOpen is_open) {
   long long next = LARGEST;
   for (int place = lane_id(); place < n_features; place += 32) {
     const long long turn = turn_of(key, place);
-    if (turn > last) next = min(next, turn);
+    if (turn > last && turn < next && is_open(turn)) next = turn;
   }
   return warp_min(next);
 }
@@ -41,7 +44,9 @@ extern "C" __global__ void __launch_bounds__(512)
                  long long n_outputs, long long n_channels, long long labelled, long long centred,
                  const long long* features, long long n_features, long long n_drawn,
                  long long random, long long min_leaf, long long min_split, long long* nodes,
-                 const int* all_rows, const double* limits, long long* sets, const long long* list,
+                 const int* all_rows, const double* limits, long long* sets,
+                 const long long* traits, const long long* paths, long long n_group_words,
+                 long long closes, long long n_table_features, const long long* list,
                  const long long* length, long long n_jobs_wanted, void* by_part,
                  long long* workspaces, long long n_words, long long in_shared, long long n_tallies,
                  long long* level_spaces, long long most_levels, long long levels_in_shared,
@@ -64,11 +69,13 @@ extern "C" __global__ void __launch_bounds__(512)
                            shared_words,
                            (int)n_tallies,
                            {level_words, most_levels}};
+  const Constraints rules = {traits, paths, n_table_features, n_group_words, CONFINES, closes};
 
   for (;;) {
     const long long job = block_max(threadIdx.x == 0 ? add_global(ticket, 1) : 0);
     if (job >= *length * jobs_per_node) return;
-    long long* node = nodes + list[job / jobs_per_node] * N_FIELDS;
+    const long long id = list[job / jobs_per_node];
+    long long* node = nodes + id * N_FIELDS;
     const long long tree = node[TREE], key = node[KEY];
     NodeRows rows = {outputs,
                      Members(all_rows, node, n_rows, node[BEGIN]),
@@ -79,10 +86,13 @@ extern "C" __global__ void __launch_bounds__(512)
     rows.measure(weight_bits);
     if (!rows.impure || rows.count < min_split) continue;
     const double* own = limits + tree * N_LIMITS;
-    const Limits in_steps = {l2_steps(own[L2], rows.weight_scale),
-                             own[MIN_WEIGHT] * rows.weight_scale, min_leaf};
+    Limits in_steps = {l2_steps(own[L2], rows.weight_scale), own[MIN_WEIGHT] * rows.weight_scale,
+                       min_leaf};
     const auto column_at = [&](long long turn) {
       return features[tree * n_features + place_of(turn)];
+    };
+    const auto is_open = [&](long long turn) {
+      return !closes || rules.is_open(id, tree, column_at(turn));
     };
     const auto feature_in = [&](long long column) {
       const long long start = offsets[column];
@@ -105,8 +115,11 @@ extern "C" __global__ void __launch_bounds__(512)
     for (int at = 0; at < n_turns; ++at) {
       if (best.gain != NO_GAIN && (merges || at >= n_drawn)) break;
       // If all are drawn, their order does not matter.
-      turn = n_drawn == n_features ? turn_of(key, at) : turn_after(turn, key, n_features);
+      turn = n_drawn == n_features ? turn_of(key, at) : turn_after(turn, key, n_features, is_open);
+      if (turn == LARGEST) break;
+      if (!is_open(turn)) continue;
       if (at < n_drawn && (merges || at % jobs_per_node != part)) continue;
+      if (CONFINES) in_steps.fence = rows.in_steps(rules.fence(id, column_at(turn), own));
       const Split found =
           try_feature(rows, feature_in(column_at(turn)), turn, random, in_steps, space, has_total);
       if (found.beats(best)) best = found;

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.constraints import rules_of
 from gpuboost.backends.cuda.launcher import DEFAULT_SHARED_BYTES, Kernel, kernel
 from gpuboost.backends.cuda.translate import criterion_source
 from gpuboost.backends.layout import Array, Growth, Ranks, Rule, Targets, Work
@@ -37,8 +38,8 @@ _CONSTANTS = (
 )
 
 
-def source_for(criterion: Criterion, has_levels: bool = False) -> str:
-    return criterion_source(criterion, has_levels, _CONSTANTS)
+def source_for(criterion: Criterion, has_levels: bool = False, confines: bool = False) -> str:
+    return criterion_source(criterion, has_levels, confines, _CONSTANTS)
 
 
 def most_codes(growth: Growth) -> int:
@@ -55,7 +56,7 @@ def split_rows(
     rule: Rule,
     criterion: Criterion,
 ) -> None:
-    source, cupy = source_for(criterion, growth.set_words > 0), backend.cupy
+    source, cupy = source_for(criterion, growth.set_words > 0, growth.confines), backend.cupy
     n_lines, n_outputs, n_rows = targets.values.shape
     n_features = rule.features.shape[1]
     n_drawn = min(rule.n_drawn, n_features)
@@ -66,6 +67,7 @@ def split_rows(
         *(targets.channels, n_outputs, targets.n_channels, targets.labelled, targets.centred),
         *(rule.features, n_features, n_drawn, rule.random, rule.min_leaf, rule.min_split),
         *(growth.nodes, growth.rows, growth.limits, growth.sets),
+        *(*rules_of(growth)[:3], growth.closes, ranks.by_feature.shape[0]),
     )
     # Three lines of sums over the count, the weight and the channels, and the outputs' centres.
     n_sums = 3 * (2 + targets.n_channels) + n_outputs

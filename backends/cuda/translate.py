@@ -7,7 +7,15 @@ from importlib.resources import files
 from typing import Literal, NamedTuple
 
 from gpuboost.backends import layout
-from gpuboost.formulas import criteria, elementary, fixed_point, hashing, levels, splitting
+from gpuboost.formulas import (
+    confining,
+    criteria,
+    elementary,
+    fixed_point,
+    hashing,
+    levels,
+    splitting,
+)
 from gpuboost.formulas.kinds import Formula
 from gpuboost.formulas.trace import Kind, Step, Trace, trace
 
@@ -40,6 +48,7 @@ _CONSTANTS = {
     "PACKED_ROWS": fixed_point.PACKED_ROWS,
 }
 _FORMULAS: tuple[Formula, ...] = (
+    confining.fits_path,
     elementary.restore_subnormal,
     elementary.sort_key,
     elementary.value_of_key,
@@ -54,6 +63,13 @@ _FORMULAS: tuple[Formula, ...] = (
     splitting.split_gain,
     splitting.value_side,
 )
+_SPLIT_FORMULAS: tuple[Formula, ...] = (
+    confining.child_bounds,
+    confining.child_features,
+    confining.confined_gain,
+    confining.middle_of_sums,
+    confining.sign_of_cut,
+)
 _LEVEL_FORMULAS: tuple[Formula, ...] = (
     fixed_point.unpack,
     levels.gain_beyond_chance,
@@ -64,10 +80,21 @@ _LEVEL_FORMULAS: tuple[Formula, ...] = (
     levels.square_steps,
 )
 # These are built with and without levels; the next, only without, and the last only with.
-_SPLIT_FILES = "members.cuh", "sets.cuh", "split.cu", "partition.cu", "traverse.cu"
+_SPLIT_FILES = (
+    "members.cuh",
+    "sets.cuh",
+    "constraints.cuh",
+    "constraints.cu",
+    "split.cu",
+    "partition.cu",
+    "traverse.cu",
+)
 _PLAIN_FILES = "encode.cu", "histogram.cu", "add_leaves.cu"
 _LEVEL_FILES = "block.cuh", "level_histogram.cu", "level_bins.cu"
 _CRITERION_FORMULAS: tuple[Formula, ...] = (
+    confining.bound_steps,
+    confining.l1_steps,
+    confining.sign_of_cut,
     criteria.admit,
     criteria.centre_of,
     criteria.l2_steps,
@@ -82,6 +109,7 @@ _CRITERION_FORMULAS: tuple[Formula, ...] = (
 )
 _CRITERION_FILES = (
     "members.cuh",
+    "constraints.cuh",
     "block.cuh",
     "sort.cuh",
     "node_rows.cuh",
@@ -103,7 +131,7 @@ class Operand(NamedTuple):
 def fixed_source(has_levels: bool = False) -> str:
     """The kernels that do not depend on a loss. Those that levels affect have a build for them."""
     formulas, own = (_LEVEL_FORMULAS, _LEVEL_FILES) if has_levels else ((), _PLAIN_FILES)
-    functions = map(_device_function, formulas)
+    functions = map(_device_function, _SPLIT_FORMULAS + formulas)
     return "\n".join([_prelude(has_levels), *functions, *map(_read, _SPLIT_FILES + own)])
 
 
@@ -151,7 +179,10 @@ def elementwise_source(
 
 @cache
 def criterion_source(
-    criterion: criteria.Criterion, has_levels: bool, constants: tuple[tuple[str, int], ...]
+    criterion: criteria.Criterion,
+    has_levels: bool,
+    confines: bool,
+    constants: tuple[tuple[str, int], ...],
 ) -> str:
     """split_rows.cu around the formulas of ``criterion``."""
     kinds: list[Kind] = ["float" if isinstance(own, float) else "int" for own in criterion.start]
@@ -159,14 +190,15 @@ def criterion_source(
     start = ", ".join(map(_literal, criterion.start))
     weights: tuple[Kind, ...] = "int", "int", "float"
     fold = trace(criterion.fold, (*kinds, "int", "int", *weights, "int"))
+    finish = trace(criteria.conclusion(criterion, confines), (*kinds, *criteria.CONCLUSION_KINDS))
     lines = [
         _prelude(has_levels),
-        *_declare((*constants, ("DEGREE", criterion.degree))),
+        *_declare((*constants, ("DEGREE", criterion.degree), ("CONFINES", int(confines)))),
         *map(_device_function, _CRITERION_FORMULAS),
         f"struct State {{ {' '.join(fields)} }};",
         f"__device__ inline State start_state() {{ return {{{start}}}; }}",
         _function("fold", fold, len(kinds), "State"),
-        _function("finish", trace(criterion.finish, (*kinds, *weights)), len(kinds), "double"),
+        _function("finish", finish, len(kinds), "double"),
         *map(_read, _CRITERION_FILES),
     ]
     return "\n".join(lines)

@@ -1,6 +1,7 @@
 """What single CART trees and forests of them share."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,7 +15,7 @@ from gpuboost.backends.layout import Array, Entries, Ranks, Routes
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.ranks import rank_table
 from gpuboost.data.sparse_bins import encode_entries
-from gpuboost.estimators import inputs, parameters
+from gpuboost.estimators import constraints, inputs, parameters
 from gpuboost.estimators.base import Estimator
 from gpuboost.estimators.features import TABLE_PARAMETERS, Features
 from gpuboost.estimators.labels import Classifier
@@ -47,8 +48,7 @@ TREE_PARAMETERS = f"""max_depth : int or None, default=None
         The least that a split must lower the impurity, times its node's share of the weight.
     ccp_alpha : float, default=0.0
         Prune to the subtree of least impurity plus this for each leaf.
-    monotonic_cst : None
-        Constraints are not supported.
+    {constraints.CONSTRAINT_PARAMETERS}
     random_state : int, RandomState or None, default=None
         Seeds the draws, and ties between features.
     max_bins : int or None, default=None
@@ -77,7 +77,10 @@ class CartEstimator(MultiOutputMixin, Features, Estimator):  # type: ignore[misc
 
     classes_: Any
     n_classes_: Any
-    _rules: ClassVar[dict[str, parameters.Rule]] = {"max_bins": parameters.BINS_OR_NONE}
+    _rules: ClassVar[dict[str, parameters.Rule]] = {
+        "max_bins": parameters.BINS_OR_NONE,
+        **constraints.CONSTRAINT_RULES,
+    }
     __metadata_request__predict: ClassVar = NOT_METADATA
     __metadata_request__predict_proba: ClassVar = NOT_METADATA
 
@@ -90,15 +93,18 @@ class CartEstimator(MultiOutputMixin, Features, Estimator):  # type: ignore[misc
     ) -> tuple[Outputs, Classes | None]: ...
 
     def _settings(self, n_rows: int, n_features: int) -> CartSettings:
+        """``n_features`` is how many a tree has. Constraints are on the whole table's columns."""
+        features = constraints.resolve_features(self.interaction_cst, self._schema)
         return CartSettings(
             criterion=self.criterion.replace("friedman_mse", "squared_error"),
-            shape=parameters.resolve_shape(self, n_features),
+            shape=parameters.resolve_shape(self, n_features)._replace(features=features),
             random=self.splitter == "random",
             min_samples_leaf=parameters.resolve_rows(self.min_samples_leaf, n_rows, 1),
             min_samples_split=parameters.resolve_rows(self.min_samples_split, n_rows, 2),
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
             min_impurity_decrease=float(self.min_impurity_decrease),
             ccp_alpha=float(self.ccp_alpha),
+            signs=constraints.resolve_signs(self.monotonic_cst, self._schema),
         )
 
     def _backend_for(self, X: Array, n_trees: int) -> Backend:
@@ -108,6 +114,7 @@ class CartEstimator(MultiOutputMixin, Features, Estimator):  # type: ignore[misc
         self, backend: Backend, X: Array, y: list[Array], sample_weight: Any, class_weight: Any
     ) -> Prepared:
         outputs, classes = self._prepare_outputs(backend, y)
+        self._check_monotone_outputs(len(y), classes)
         weights, exponent = inputs.check_weights(backend, sample_weight, X.shape[0])
         if classes is not None and class_weight is not None:
             product = weigh_classes(backend, outputs, classes, class_weight, weights)
@@ -119,6 +126,17 @@ class CartEstimator(MultiOutputMixin, Features, Estimator):  # type: ignore[misc
         encode = encode_entries if isinstance(X, SparseTable) else rank_table
         ranks = encode(backend, X, weights, max_bins, self._schema.is_categorical)
         return Prepared(X, ranks, outputs, classes, weights, exponent)
+
+    def _check_monotone_outputs(self, n_outputs: int, classes: Classes | None) -> None:
+        given = self.monotonic_cst
+        if given is None or not any(given.values() if isinstance(given, Mapping) else given):
+            return
+        if n_outputs > 1:
+            raise ValueError(
+                "Monotonicity constraints are not supported with multiple outputs in a CART tree: "
+                f"monotonic_cst needs one output, and y has {n_outputs}."
+            )
+        constraints.refuse_multiclass(len(classes[0]) if classes else 0)
 
     def _note_outputs(self, n_outputs: int, classes: Classes | None) -> None:
         self.n_outputs_ = n_outputs

@@ -28,7 +28,8 @@ def fit_clones(
     y = data.y if data.classes is None else data.outputs.values[0].astype(np.int64)
     template = ensemble.estimator_
     given = template, data.X, y, sampling, routing.takes_weights(template), metadata
-    jobs = (delayed(_fit_clone)(*given, *own) for own in zip(seeds.tolist(), features, strict=True))
+    by_member = zip(seeds.tolist(), features, map(ensemble._constraints_for, features), strict=True)
+    jobs = (delayed(_fit_clone)(*given, *own) for own in by_member)
     return list(Parallel(_n_workers(ensemble), verbose=ensemble.verbose)(jobs))
 
 
@@ -71,8 +72,11 @@ def _fit_clone(
     metadata: dict[str, Any],
     seed: int,
     columns: Array,
+    constraints: dict[str, Any],
 ) -> Any:
     member, X = meta.seeded_clone(template, seed), take_columns(X, columns)
+    if constraints:
+        member.set_params(**constraints)
     with HostBackend() as host:
         sampler = sampling.on(host)
         drawn = sampler.counts(seed) if takes_weights else sampler.rows(seed)

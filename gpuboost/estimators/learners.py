@@ -34,6 +34,8 @@ class AnswerReader(NamedTuple):
     def by_leaf(self, tree: Grove) -> NDArray[np.float64]:
         if self.classes is None:
             return tree.values[:, 0]
+        if self.real and len(tree.inner):  # it is monotone, which uneven tempering would undo
+            return tree.values / len(tree.values)
         if self.real:
             return tree.values * (tree.weights / math.fsum(tree.weights))[:, None]
         return np.asarray(tree.values.argmax(axis=1), np.float64)

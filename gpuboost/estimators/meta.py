@@ -23,7 +23,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.data.sources import Names, native_frame, open_table
 from gpuboost.data.sparse_tables import is_sparse, sparse_table
 from gpuboost.ensemble.sampling import member_seeds
-from gpuboost.estimators import handover, inputs, members, parameters, trees
+from gpuboost.estimators import constraints, handover, inputs, members, parameters, trees
 from gpuboost.estimators.base import Estimator
 from gpuboost.estimators.features import (
     TABLE_ATTRIBUTES,
@@ -220,11 +220,28 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Features, Estimator)
         if classes is not None:
             self.classes_, self.n_classes_ = classes[0], len(classes[0])
 
+    def _constraints_for(self, columns: NDArray[np.int64]) -> dict[str, Any]:
+        """The template's are on the whole table. These are for a member that gets ``columns``."""
+        if not hasattr(self, "_schema") or np.array_equal(columns, np.arange(self.n_features_in_)):
+            return {}
+        return constraints.for_columns(self.estimator_, self._schema, columns)
+
+    def _restate_constraints(self) -> None:
+        """For the trees of this fit, which still share the template's parameters."""
+        for member, columns in zip(self, getattr(self, "estimators_features_", ()), strict=False):
+            pairs = [
+                (vars(member)[name], vars(self.estimator_)[name])
+                for name in constraints.CONSTRAINT_RULES
+            ]
+            if any(own is given and not isinstance(own, str | None) for own, given in pairs):
+                vars(member).update(self._constraints_for(columns))
+
     def _finish_fit(self, backend: Backend) -> None:
         if self._joined is None:
             self.device_ = getattr(self.estimators_[-1], "device_", backend.name)
         else:
             self.device_ = backend.name
+            self._restate_constraints()
             self._joined.grove(self.estimators_)  # now, so that predicting changes no member
 
     def _run(self, X: Any, steps: int, width: int, job: Callable[[Backend, Any], Array]) -> Array:

@@ -5,16 +5,32 @@ A channel is one sum over rows: of an output's weighted values, or of the weight
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, NamedTuple
 
+from gpuboost.formulas.confining import confined_squares, gain_if_allowed
 from gpuboost.formulas.elementary import log, maximum, minimum
 from gpuboost.formulas.fixed_point import magnitude, scale_for, to_wide
 from gpuboost.formulas.hashing import KEY_RANGE, derive
 from gpuboost.formulas.kinds import Floats, Formula, Ints, Namespace
 from gpuboost.formulas.splitting import NO_GAIN, contrast, midpoint, penalised_gain
+from gpuboost.formulas.trace import Kind
 
 # A larger penalty, in integer steps, would overflow the gain; this one already forbids any step.
 MAX_L2_STEPS = 2.0**200
+
+# The kinds of a conclusion's inputs after the state.
+CONCLUSION_KINDS: tuple[Kind, ...] = (
+    "int",
+    "int",
+    "float",
+    "int",
+    "int",
+    "float",
+    "float",
+    "float",
+    "int",
+)
 
 
 class Criterion(NamedTuple):
@@ -121,6 +137,24 @@ ENTROPY = Criterion((0.0,), _fold_entropy, _finish_divergence, 1)
 GAIN_RATIO = Criterion((0.0,), _fold_entropy, _finish_ratio, 1)
 POISSON = Criterion((0.0,), _fold_poisson, _finish_divergence, 1)
 ERROR = Criterion((0.0, 0.0, 0, 0, 0), _fold_error, _finish_error, 1)
+
+
+@cache
+def conclusion(criterion: Criterion, confines: bool) -> Formula:
+    """``finish``, with six more inputs: the last channel's ``left`` and ``total``, and a fence.
+
+    Only squared error has a gain inside a fence. The others keep their own, if the cut is allowed.
+    """
+
+    def formula(xp: Namespace, *inputs: Any) -> Floats:
+        *state, left_weight, weight, l2, left, total = inputs[:-4]
+        cut = left, total, left_weight, weight, l2, *inputs[-4:]
+        if confines and criterion == SQUARES:
+            return confined_squares(xp, *cut)
+        gain = criterion.finish(xp, *state, left_weight, weight, l2)
+        return gain_if_allowed(xp, gain, *cut) if confines else gain
+
+    return formula
 
 
 def admit(

@@ -25,9 +25,22 @@ def split_gain(
     own = contrast(xp, left_gradient, left_hessian, gradient, hessian, l2)
     total = xp.to_float(gradient)
     gain = penalised_gain(xp, own * own, total * total, left_hessian, hessian, l2)
+    sizes = left_hessian, left_count, hessian, count, min_leaf, min_split, min_hessian
+    return xp.where(sides_suffice(xp, *sizes) & (gain >= 0.0), xp.bits_of(gain), NO_GAIN)
+
+
+def sides_suffice(
+    xp: Namespace,
+    left_hessian: Ints,
+    left_count: Ints,
+    hessian: Ints,
+    count: Ints,
+    min_leaf: Ints,
+    min_split: Ints,
+    min_hessian: Ints,
+) -> Bools:
     big_enough = (left_count >= min_leaf) & (count - left_count >= min_leaf) & (count >= min_split)
-    heavy = (left_hessian >= min_hessian) & (hessian - left_hessian >= min_hessian)
-    return xp.where(big_enough & heavy & (gain >= 0.0), xp.bits_of(gain), NO_GAIN)
+    return big_enough & (left_hessian >= min_hessian) & (hessian - left_hessian >= min_hessian)
 
 
 def contrast(

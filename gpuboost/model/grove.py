@@ -26,6 +26,7 @@ class Grove:
     weights: NDArray[np.float64]
     counts: NDArray[np.int32]
     # For regression: the impurity, or its root where that has the unit of y and cannot overflow.
+    # For classes, the impurity of a monotone tree, whose values do not tell it.
     spreads: NDArray[np.float64]
     # [leaves, V]: a quantile of the leaf's targets, which stands for them in a forest's quantiles.
     draws: NDArray[np.float64]
@@ -44,6 +45,8 @@ class Grove:
             parts = [replace(part, draws=part.drawn_values) for part in parts]
         if any(len(part.inner) for part in parts):  # so that ``split`` finds each tree's lines
             parts = [replace(part, inner=part._padded_inner) for part in parts]
+        if any(len(part.spreads) for part in parts):
+            parts = [replace(part, spreads=part._padded_spreads) for part in parts]
         names = [field.name for field in fields(Grove)]
         return Grove(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
@@ -77,6 +80,10 @@ class Grove:
     def _padded_inner(self) -> NDArray[np.float64]:
         n_splits = len(self.links) - len(self.counts)
         return self.inner if len(self.inner) else np.zeros((n_splits, self.inner.shape[1]))
+
+    @property
+    def _padded_spreads(self) -> NDArray[np.float64]:
+        return self.spreads if len(self.spreads) else np.zeros(len(self.counts))
 
     @property
     def first_leaves(self) -> NDArray[np.int64]:

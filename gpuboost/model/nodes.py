@@ -60,6 +60,12 @@ class Nodes:
         """Each node's impurity times its share of the weight."""
         return np.asarray(self.impurity * (self.weight / self.weight[0]))
 
+    @property
+    def spreads(self) -> NDArray[np.float64]:
+        """As in Grove, for every node."""
+        is_square = degree_of(self.criterion) == 2
+        return np.ldexp(np.sqrt(self.impurity) if is_square else self.impurity, self.exponent)
+
     def risk_removed_by_feature(self, n_features: int) -> NDArray[np.float64]:
         risk = self.risk
         removed = np.maximum(risk[self.splits] - (risk[1::2] + risk[2::2]), 0.0)
@@ -88,7 +94,7 @@ class Nodes:
             set_sizes=np.array([len(sets)]),
             sets=sets,
         )
-        spreads = np.sqrt(self.impurity) if degree_of(self.criterion) == 2 else self.impurity
+        has_spreads = not self.n_classes or (self.tree.inner.any() and splits.any())
         tree = replace(
             self.tree,
             sizes=branches.sizes,
@@ -99,13 +105,15 @@ class Nodes:
             values=self.value[leaves],
             weights=self.weight[leaves],
             counts=self.count[leaves].astype(np.int32),
-            spreads=np.ldexp(spreads[leaves], self.exponent)[: len(self.tree.spreads)],
+            spreads=self.spreads[leaves & has_spreads],
             draws=self.tree.draws[:0],
             inner=self.tree.inner[is_split[self.splits][: len(self.tree.inner)]],
         )
         return tree, (leaves.cumsum() - 1)[stand_in[self.is_leaf]]
 
     def _shares(self, n_classes: tuple[int, ...]) -> tuple[Any, Any]:
+        if self.tree.inner.any():  # zeros are padding
+            return self._as_stored()
         # Rounding off the last bits restores whole counts, so that tied classes stay tied.
         fraction, exponent = np.frexp(self.tree.values * self.tree.weights[:, None])
         sums = self.add_up(np.ldexp(np.round(fraction * 2.0**48), exponent - 48))
@@ -119,12 +127,16 @@ class Nodes:
             terms = HOST.evaluate(term, shares)
         return shares, sum(terms.T) / len(n_classes)
 
+    def _as_stored(self) -> tuple[Any, Any]:
+        value, spread = self.spread_out(self.tree.values), self.spread_out(self.tree.spreads)
+        value[self.splits], spread[self.splits] = self.tree.inner[:, :-1], self.tree.inner[:, -1]
+        return value, spread
+
     def _means(self) -> tuple[Any, Any]:
         tree = self.tree
         adds_up = self.criterion != "absolute_error" and not tree.inner.any()  # zeros are padding
-        value, spread = self.spread_out(tree.values), self.spread_out(tree.spreads)
-        if not adds_up:
-            value[self.splits], spread[self.splits] = tree.inner[:, :-1], tree.inner[:, -1]
+        by_leaf = self.spread_out(tree.values), self.spread_out(tree.spreads)
+        value, spread = by_leaf if adds_up else self._as_stored()
         self.exponent = math.frexp(max(np.abs(value).max(), spread.max()))[1]
         impurity = np.ldexp(spread, -self.exponent)
         impurity *= impurity if degree_of(self.criterion) == 2 else 1.0

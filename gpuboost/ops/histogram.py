@@ -15,7 +15,10 @@ ENTRIES_AT_ONCE = 2**22
 def histogram(
     backend: Backend, codes: Codes, bins: Bins, statistics: Statistics, growth: Growth, work: Work
 ) -> None:
-    """Overwrite each job's slot with its built node's histogram. An idle job's is undefined."""
+    """Overwrite each job's slot with its built node's histogram. An idle job's is undefined.
+
+    So are the bins of a feature that is closed to the node.
+    """
     xp = backend.xp
     n_features, n_rows = codes.by_feature.shape
     n_bins = growth.histograms.shape[1]

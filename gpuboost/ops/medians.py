@@ -2,6 +2,7 @@
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array
+from gpuboost.formulas.confining import REFUSED, clip, may_part
 from gpuboost.formulas.elementary import maximum
 from gpuboost.ops.groups import Groups, running_sum
 from gpuboost.ops.node_rows import NodeRows
@@ -21,9 +22,15 @@ def absolute_error_gains(
     nodes = Groups(backend, rows.owner, rows.count.shape[0])
     for values, amounts in zip(rows.values, rows.amounts, strict=True):
         entries = nodes.ranks(values)[source], rows.weight[source], amounts[source]
-        errors = xp.reshape(_errors_about_medians(backend, *entries, bounds), (3, begin.shape[0]))
+        found = _errors_about_medians(backend, *entries, bounds)
+        errors, medians = (xp.reshape(each, (3, begin.shape[0])) for each in found)
         gains += errors[0, :] - (errors[1, :] + errors[2, :])
-    return backend.evaluate(maximum, gains, 0.0)
+    gains = backend.evaluate(maximum, gains, 0.0)
+    if (fence := candidates.fence) is None:
+        return gains
+    sides = (backend.evaluate(clip, medians[at, :], fence.lower, fence.upper) for at in (1, 2))
+    differ = medians[1, :] != medians[2, :]
+    return xp.where(backend.evaluate(may_part, *sides, differ, fence.sign), gains, REFUSED)
 
 
 def weighted_medians(backend: Backend, groups: Groups, values: Array, weights: Array) -> Array:
@@ -58,8 +65,8 @@ def _values_at(
 
 def _errors_about_medians(
     backend: Backend, places: Array, weights: Array, amounts: Array, bounds: list[Array]
-) -> Array:
-    """For each set of entries, the weighted sum of distances to its median.
+) -> tuple[Array, Array]:
+    """For each set of entries, the weighted sum of distances to its median, and that median.
 
     This descends a wavelet matrix: the entries are split stably by each bit of their place in the
     node's order, from the highest, and every set follows the half that holds its median.
@@ -86,4 +93,5 @@ def _errors_about_medians(
         xp.astype(each, xp.float64)
         for each in (amount, weight, over_sets(amounts), over_sets(weights))
     )
-    return amount - own_amount / xp.where(own_weight > 0.0, own_weight, 1.0) * weight
+    median = own_amount / xp.where(own_weight > 0.0, own_weight, 1.0)
+    return amount - median * weight, median

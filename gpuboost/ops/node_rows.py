@@ -21,6 +21,7 @@ class NodeRows(NamedTuple):
     impure: Array
     weight_scale: Array
     value_scale: Array
+    centre: Array  # what was taken off the last output's values
 
 
 def quantise_rows(
@@ -43,7 +44,7 @@ def quantise_rows(
         centres.append(evaluate(criteria.centre_of, least, greatest, xp.asarray(+targets.centred)))
         reach = xp.maximum(reach, evaluate(criteria.reach_of, least, greatest, centres[-1]))
     if targets.labelled:
-        scale = xp.ones_like(weight_scale)
+        scale, centres = xp.ones_like(weight_scale), [xp.zeros_like(weight_scale)]
         amounts = [xp.astype(own, xp.int64) for own in values]
     else:
         scale = evaluate(criteria.value_scale_of, reach)
@@ -51,7 +52,7 @@ def quantise_rows(
             evaluate(criteria.value_steps, own, centre[owner], scale[owner], steps)
             for own, centre in zip(values, centres, strict=True)
         ]
-    by_node = count, impure, weight_scale, scale
+    by_node = count, impure, weight_scale, scale, centres[-1]
     return NodeRows(owner, row, steps, values, amounts, *by_node)
 
 

@@ -5,6 +5,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Growth
 from gpuboost.formulas.hashing import child_key
 from gpuboost.formulas.splitting import NO_GAIN, code_side
+from gpuboost.ops.constraints import extend_paths
 from gpuboost.ops.dispatch import operation
 from gpuboost.ops.members import Members, members_of
 from gpuboost.ops.sets import with_set_sides
@@ -18,6 +19,7 @@ def partition(
 
     A parent with no split keeps its rows and CHILD 0, and its children are idle. The order of
     the rows inside a child is not defined: integer sums do not depend on it.
+    Under constraints, the children also get their paths.
     """
     xp = backend.xp
     n_parents = parents.shape[0]
@@ -28,7 +30,7 @@ def partition(
 
     nodes[:, layout.END] = xp.where(splits, nodes[:, layout.END], nodes[:, layout.BEGIN])
     members = members_of(backend, growth, nodes, by_feature.shape[1])
-    sides = _sides(backend, by_feature, growth, nodes, members)
+    sides = sides_of(backend, by_feature, growth, nodes, members)
     order = xp.argsort(2 * members.owner + sides, stable=True)
     half = growth.rows.shape[0] // 2
     shift = xp.where(nodes[:, layout.DEPTH] % 2 == 0, xp.asarray(half), -half)
@@ -47,6 +49,8 @@ def partition(
         children[:, layout.BEGIN], children[:, layout.END] = bounds[side : side + 2]
         children[:, layout.PARENT] = parents
         growth.nodes[first_child + side : first_child + 2 * n_parents : 2, :] = children
+    if growth.constraints is not None:
+        extend_paths(backend, growth, parents, first_child)
 
 
 @operation
@@ -65,14 +69,14 @@ def assign_leaves(
     members = members_of(backend, growth, nodes, n_rows)
     splits = (nodes[:, layout.GAIN] != NO_GAIN)[members.owner]
     labels = 2 * last[members.owner] + xp.where(
-        splits, _sides(backend, by_feature, growth, nodes, members), 0
+        splits, sides_of(backend, by_feature, growth, nodes, members), 0
     )
     flat = xp.astype(xp.reshape(leaves, (-1,)), xp.int64)
     backend.put(flat, members.tree * n_rows + members.row, labels)
     leaves[...] = xp.astype(xp.reshape(flat, leaves.shape), leaves.dtype)
 
 
-def _sides(
+def sides_of(
     backend: Backend, by_feature: Array, growth: Growth, nodes: Array, members: Members
 ) -> Array:
     feature, cut, missing_left = (

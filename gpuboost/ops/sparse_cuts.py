@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.layout import Array, Draws, Entries
+from gpuboost.backends.layout import Array, Draws, Entries, Growth
 from gpuboost.formulas.criteria import random_threshold
 from gpuboost.formulas.hashing import KEY_RANGE, feature_priority
 from gpuboost.formulas.splitting import MISSING_CODE, NO_GAIN, left_is_heavier, midpoint
+from gpuboost.ops.constraints import Fence, are_open, fence_of, signs_of
 from gpuboost.ops.groups import Groups, running_sum
 from gpuboost.ops.level_rows import CODE_RANGE
 from gpuboost.ops.split_rows import list_candidates
@@ -40,6 +41,7 @@ class Cuts(NamedTuple):
     high: Array
     end: Array
     lump_left: Array
+    fence: Fence | None  # in the units of the tree
 
     def sums(self, by_row: Array) -> tuple[Array, Array]:
         """Over the rows that each candidate sends left, and over its node."""
@@ -71,6 +73,8 @@ class SparseNodes(NamedTuple):
     row: Array
     weight: Array
     gains_of: Callable[[Cuts], Array]
+    growth: Growth
+    first_node: int
 
     def best_splits(self, searching: Array) -> Splits:
         """Of the nodes that are ``searching``. A node draws on while it has no split."""
@@ -82,6 +86,8 @@ class SparseNodes(NamedTuple):
             node = self.rows.owner[source]
             priority = backend.evaluate(feature_priority, self.keys[node], place)
             in_turn = (priority > last_drawn[node]) == drawing_on
+            if self.growth.closes:
+                in_turn &= self._are_open(node, place)
             n_parts = -(-int(xp.count_nonzero(in_turn)) // ENTRIES_AT_ONCE)
             for part in range(n_parts):
                 (own,) = xp.nonzero(in_turn & (priority % n_parts == part))
@@ -97,9 +103,15 @@ class SparseNodes(NamedTuple):
         for first in range(0, nodes.shape[0] if self.draws.n_drawn < n_places else 0, step):
             own = nodes[first : min(first + step, nodes.shape[0])]
             keys = self.keys[own][:, None]
-            ordered = xp.sort(backend.evaluate(feature_priority, keys, xp.arange(n_places)), axis=1)
-            backend.put(last_drawn, own, ordered[:, self.draws.n_drawn - 1])
+            priorities = backend.evaluate(feature_priority, keys, places := xp.arange(n_places))
+            if self.growth.closes:
+                priorities = xp.where(self._are_open(own[:, None], places), priorities, KEY_RANGE)
+            backend.put(last_drawn, own, xp.sort(priorities, axis=1)[:, self.draws.n_drawn - 1])
         return last_drawn
+
+    def _are_open(self, node: Array, place: Array) -> Array:
+        ids, features = self.first_node + node, self.draws.features[place]
+        return are_open(self.rows.backend, self.growth, ids, features)
 
     def _entries_of(self, searching: Array) -> tuple[Array, Array, Array]:
         """For each entry and place of its feature: which row it is in, the place and the bin."""
@@ -132,7 +144,7 @@ class SparseNodes(NamedTuple):
             beyond = xp.astype(entries.lowest[bins] > middle[pair], xp.int64)
             code = xp.where(is_missing, code, 1 + beyond)
 
-        gain, cut, missing_left = self._scan(pair * CODE_RANGE + code, source, node)
+        gain, cut, missing_left = self._scan(pair * CODE_RANGE + code, source, node, feature)
         following = pairs.min(xp.where(code > cut[pair], code, CODE_RANGE), CODE_RANGE)
         is_last = following == CODE_RANGE
         if not self.random:
@@ -141,7 +153,7 @@ class SparseNodes(NamedTuple):
         threshold = backend.bitcast(xp.where(is_last, xp.inf, middle), xp.int64)
         return node, Splits(gain, priority, feature, missing_left, threshold)
 
-    def _scan(self, keys: Array, source: Array, node: Array) -> tuple[Array, Array, Array]:
+    def _scan(self, keys: Array, source: Array, node: Array, feature: Array) -> tuple[Array, ...]:
         """Each pair's best gain, code and side for missing values."""
         backend, xp, n_pairs = self.rows.backend, self.rows.backend.xp, node.shape[0]
         order = xp.argsort(keys, stable=False)
@@ -153,7 +165,11 @@ class SparseNodes(NamedTuple):
         pair, code = keys[last] // CODE_RANGE, keys[last] % CODE_RANGE
         low = xp.where(side == 1, starts[pair], presents[pair])
         bounds = starts[pair], low, last + 1, starts[pair + 1]
-        cuts = Cuts(self.rows, source, node[pair], *bounds, lump_at[pair] <= last)
+        fence = None
+        if self.growth.confines:
+            signs = xp.where(bounds[2] == bounds[3], 0, signs_of(self.growth, feature)[pair])
+            fence = fence_of(backend, self.growth, self.first_node + node[pair], signs)
+        cuts = Cuts(self.rows, source, node[pair], *bounds, lump_at[pair] <= last, fence)
         gains, pairs = self.gains_of(cuts), Groups(backend, pair, n_pairs)
         gain = pairs.max(gains, NO_GAIN)
         heavier = xp.astype(backend.evaluate(left_is_heavier, *cuts.sums(self.weight)), xp.int64)

@@ -21,8 +21,10 @@ from gpuboost.backends.layout import (
     Work,
 )
 from gpuboost.formulas import criteria
+from gpuboost.formulas.confining import confined_gain
 from gpuboost.formulas.criteria import Criterion
 from gpuboost.formulas.splitting import NO_GAIN, split_gain
+from gpuboost.ops.constraints import fence_in_steps
 from gpuboost.ops.dispatch import operation
 from gpuboost.ops.groups import Groups
 from gpuboost.ops.histogram import statistics_of
@@ -30,7 +32,7 @@ from gpuboost.ops.medians import absolute_error_gains
 from gpuboost.ops.members import members_of
 from gpuboost.ops.node_rows import quantise_rows
 from gpuboost.ops.sparse_cuts import ENTRIES_AT_ONCE, Cuts, SparseNodes, Splits, spans
-from gpuboost.ops.split_rows import search_rows
+from gpuboost.ops.split_rows import conclude, search_rows
 
 
 @operation
@@ -57,11 +59,14 @@ def split_sparse_bins(
 
     def gains_of(cuts: Cuts) -> Array:
         left, total = zip(*(cuts.sums(each[used]) for each in sums), strict=True)
-        return backend.evaluate(split_gain, *left[:2], left[-1], *total[:2], total[-1], *rule)
+        given = *left[:2], left[-1], *total[:2], total[-1], *rule
+        if cuts.fence is None:
+            return backend.evaluate(split_gain, *given)
+        return backend.evaluate(confined_gain, *given, *cuts.fence)
 
     least, greatest = rows.range(statistics.targets[0, :][row])
-    keys = nodes[:, layout.KEY]
-    search = SparseNodes(entries, draws, False, keys, rows, row, sums[1][used], gains_of)
+    listed = nodes[:, layout.KEY], rows, row, sums[1][used]
+    search = SparseNodes(entries, draws, False, *listed, gains_of, growth, work.first_node)
     _store(backend, nodes, search.best_splits(least < greatest))
 
 
@@ -94,12 +99,13 @@ def split_sparse_rows(
                 own = xp.where(amount == channel, rows.weight, 0) if targets.labelled else amount
                 given = *cuts.sums(own), *weights, l2[cuts.node], xp.asarray(+(channel == stop - 1))
                 state = backend.evaluate(criterion.fold, *state, *given)
-        gains = backend.evaluate(criterion.finish, *state, *weights, l2[cuts.node])
+        fence = cuts.fence and fence_in_steps(backend, cuts.fence, rows, cuts.node)
+        gains = conclude(backend, criterion, (*state, *weights, l2[cuts.node]), given[:2], fence)
         sizes = *cuts.sums(xp.ones_like(rows.weight)), rule.min_leaf, min_weight[cuts.node]
         return backend.evaluate(criteria.admit, gains, *weights, *sizes)
 
-    keys = nodes[:, layout.KEY]
-    search = SparseNodes(entries, draws, rule.random, keys, groups, rows.row, rows.weight, gains_of)
+    listed = nodes[:, layout.KEY], groups, rows.row, rows.weight
+    search = SparseNodes(entries, draws, rule.random, *listed, gains_of, growth, work.first_node)
     best = search.best_splits(rows.impure & (rows.count >= rule.min_split))
     units = rows.weight_scale, rows.value_scale, xp.asarray(criterion.degree)
     gain = backend.evaluate(criteria.tree_gain, best.gain, *units, limits[:, layout.MIN_GAIN])

@@ -8,9 +8,11 @@ The bins of a categorical feature are first put in order, so that a cut among th
 from gpuboost.backends import layout
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import SET_BITS, Array, Bins, Growth, Statistics, Work
+from gpuboost.formulas.confining import confined_gain, middle_of_sums, sign_of_cut
 from gpuboost.formulas.hashing import KEY_RANGE, feature_priority
 from gpuboost.formulas.levels import gain_beyond_chance, square_unit
 from gpuboost.formulas.splitting import NO_GAIN, left_is_heavier, midpoint, split_gain
+from gpuboost.ops.constraints import Fence, are_open, fence_of, signs_of, store_middles
 from gpuboost.ops.dispatch import operation
 from gpuboost.ops.histogram import built_nodes, statistics_of
 from gpuboost.ops.level_bins import place_levels, store_placed_sets
@@ -26,7 +28,8 @@ def split_histograms(
 ) -> None:
     """Overwrite the fields from SLOT on of the nodes in ``work``, whose histograms are built.
 
-    A node chooses among ``n_drawn`` features, and draws on while none of them can split it.
+    A node chooses among ``n_drawn`` open features, and draws on while none of them can split it.
+    One that splits on a monotone feature also gets its path's MIDDLE.
     For paired work, the parents' histograms become those of their larger children.
     """
     xp = backend.xp
@@ -108,12 +111,18 @@ def _best_splits(
         )
 
     limits = xp.take(growth.limits, nodes[:, layout.TREE], axis=0)
-    gains = gains_right = _gains(backend, left, total, limits)
+    fence = fence_right = None
+    if growth.confines:
+        fence = fence_of(backend, growth, ids[:, None], signs_of(growth, feature_of))
+        present = xp.take((total - missing)[..., 1], feature_of, axis=1)
+        signs = backend.evaluate(sign_of_cut, fence.sign, left[1], present)
+        fence_right = fence._replace(sign=signs)
+    gains = gains_right = _gains(backend, left, total, limits, fence_right)
     if xp.any(missing[..., 1] > 0):
         with_missing = [
             sums + xp.take(missing[..., at], feature_of, axis=1) for at, sums in enumerate(left)
         ]
-        gains = xp.maximum(gains_right, _gains(backend, with_missing, total, limits))
+        gains = xp.maximum(gains_right, _gains(backend, with_missing, total, limits, fence))
     occupied = (histograms[..., 1] > 0) & ~is_missing_bin
     gains = xp.where(occupied, gains, NO_GAIN)
 
@@ -123,9 +132,7 @@ def _best_splits(
         by_bin = xp.take(n_heavy, feature_of, axis=1)
         lowered = backend.evaluate(gain_beyond_chance, gains, by_bin, *sums, unit)
         merits = xp.where(by_bin < 0, gains, lowered)
-    keys = nodes[:, layout.KEY][:, None]
-    priorities = backend.evaluate(feature_priority, keys, xp.arange(starts.shape[0]))
-    gain, feature = _choose(backend, merits, priorities, feature_of, n_drawn)
+    gain, feature = _choose(backend, growth, ids, merits, feature_of, n_drawn)
 
     is_chosen = feature_of == feature[:, None]
     best = xp.argmax(xp.where(is_chosen, gains, NO_GAIN - 1), axis=1)
@@ -134,6 +141,17 @@ def _best_splits(
         gains_right[every_node, best] != gains[every_node, best],
         backend.evaluate(left_is_heavier, left[1][every_node, best], total[:, 0, 1]),
     )
+    if growth.confines:
+        on_left = [
+            left[at][every_node, best]
+            + xp.where(missing_left, missing[..., at][every_node, feature], 0)
+            for at in (0, 1)
+        ]
+        sums = on_left[0], total[:, 0, 0], on_left[1], total[:, 0, 1]
+        fence = fence_of(backend, growth, ids, signs_of(growth, feature))
+        middles = backend.evaluate(middle_of_sums, *sums, limits[:, layout.L2], *fence[:3])
+        is_monotone = (fence.sign != 0) & (gain != NO_GAIN)
+        store_middles(backend, growth, ids, xp.where(is_monotone, middles, 0.0))
     later = occupied & (every_bin > best[:, None]) & is_chosen
     following = xp.where(xp.any(later, axis=1), _first(backend, later), best)
     start = starts[feature]
@@ -148,20 +166,30 @@ def _best_splits(
     return xp.stack([gain, *(xp.where(gain == NO_GAIN, 0, field) for field in fields)], axis=1)
 
 
-def _gains(backend: Backend, left: list[Array], total: Array, limits: Array) -> Array:
+def _gains(
+    backend: Backend, left: list[Array], total: Array, limits: Array, fence: Fence | None
+) -> Array:
     xp = backend.xp
     sums = [left[0], left[1], left[-1], total[..., 0], total[..., 1], total[..., -1]]
     floors = layout.MIN_LEAF, layout.MIN_SPLIT, layout.MIN_WEIGHT
     sizes = [xp.astype(limits[:, at], xp.int64) for at in floors]
     rule = [limit[:, None] for limit in (limits[:, layout.L2], *sizes)]
-    return backend.evaluate(split_gain, *sums, *rule)
+    if fence is None:
+        return backend.evaluate(split_gain, *sums, *rule)
+    return backend.evaluate(confined_gain, *sums, *rule, *fence)
 
 
 def _choose(
-    backend: Backend, gains: Array, priorities: Array, feature_of: Array, n_drawn: int
+    backend: Backend, growth: Growth, ids: Array, gains: Array, feature_of: Array, n_drawn: int
 ) -> tuple[Array, Array]:
-    """The best of ``gains`` [W, B] among the features drawn by ``priorities`` [W, F]; its own."""
-    xp = backend.xp
+    """The best of ``gains`` [W, B] among the features that each node draws; its feature."""
+    xp, keys = backend.xp, growth.nodes[:, layout.KEY][ids][:, None]
+    features = xp.arange(int(feature_of[-1]) + 1)
+    priorities = backend.evaluate(feature_priority, keys, features)
+    if growth.closes:
+        is_open = are_open(backend, growth, ids[:, None], features)
+        priorities = xp.where(is_open, priorities, KEY_RANGE)
+        gains = xp.where(xp.take(is_open, feature_of, axis=1), gains, NO_GAIN)
     by_bin = xp.take(priorities, feature_of, axis=1)
     if n_drawn < priorities.shape[1]:
         first_usable = xp.min(xp.where(gains != NO_GAIN, by_bin, KEY_RANGE), axis=1)

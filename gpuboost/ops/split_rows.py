@@ -15,9 +15,10 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import SET_BITS, Array, Growth, Ranks, Rule, Targets, Work
 from gpuboost.formulas import criteria
 from gpuboost.formulas.criteria import Criterion
-from gpuboost.formulas.hashing import feature_priority
+from gpuboost.formulas.hashing import KEY_RANGE, feature_priority
 from gpuboost.formulas.levels import random_level_value
 from gpuboost.formulas.splitting import MISSING_CODE, NO_GAIN, left_is_heavier, midpoint
+from gpuboost.ops.constraints import Fence, are_open, fence_in_steps, fence_of, signs_of
 from gpuboost.ops.dispatch import operation
 from gpuboost.ops.groups import Groups, running_sum
 from gpuboost.ops.level_rows import CODE_RANGE, PresentLevels, orderings
@@ -39,6 +40,7 @@ class Candidates(NamedTuple):
     left_weight: Array
     weight: Array
     l2: Array
+    fence: Fence | None
 
 
 # From the rows, which of them each sorted entry is, and the candidates, to their gains.
@@ -72,8 +74,8 @@ def split_rows(
 ) -> None:
     """Overwrite the fields from GAIN on of the nodes in ``work``.
 
-    A node chooses among ``rule.n_drawn`` of its tree's features, and draws on while none of them
-    can split it. Rows of weight 0 count for nothing, but the cut sends them as the threshold would.
+    A node chooses among ``rule.n_drawn`` of its tree's open features, and draws on while none can
+    split it. Rows of weight 0 count for nothing, but the cut sends them as the threshold would.
     """
     scorer = partial(_fold_channels, criterion, targets)
     search_rows(backend, ranks, targets, growth, work, rule, scorer, criterion.degree)
@@ -99,7 +101,7 @@ def search_rows(
     rows = quantise_rows(backend, targets, groups, members.tree[used], members.row[used])
     limits = xp.take(growth.limits, nodes[:, layout.TREE], axis=0)
 
-    search = _Search(backend, ranks, targets, rule, scorer, rows, nodes, limits)
+    search = _Search(backend, ranks, targets, rule, scorer, rows, nodes, limits, growth, span.start)
     best = search.best_of_drawn(rows.impure & (rows.count >= rule.min_split))
     units = rows.weight_scale, rows.value_scale, xp.asarray(degree), limits[:, layout.MIN_GAIN]
     gain = backend.evaluate(criteria.tree_gain, best.gain, *units)
@@ -123,6 +125,8 @@ class _Search(NamedTuple):
     rows: NodeRows
     nodes: Array
     limits: Array
+    growth: Growth
+    first_node: int
 
     def best_of_drawn(self, searching: Array) -> _Best:
         """Takes each node's features in order of priority, a few turns at a time."""
@@ -130,17 +134,23 @@ class _Search(NamedTuple):
         n_nodes, n_features = self.nodes.shape[0], rule.features.shape[1]
         keys = self.nodes[:, layout.KEY][:, None]
         priorities = backend.evaluate(feature_priority, keys, xp.arange(n_features))
-        order, every_node = xp.argsort(priorities, axis=1), xp.arange(n_nodes)
+        every_node = xp.arange(n_nodes)
+        if self.growth.closes:
+            columns = xp.take(rule.features, self.nodes[:, layout.TREE], axis=0)
+            is_open = are_open(backend, self.growth, self.first_node + every_node[:, None], columns)
+            priorities = xp.where(is_open, priorities, KEY_RANGE)
+            n_features = int(xp.max(xp.count_nonzero(is_open, axis=1)))
+        order, n_drawn = xp.argsort(priorities, axis=1), min(rule.n_drawn, n_features)
         best = _Best(xp.full(n_nodes, NO_GAIN), *[xp.zeros(n_nodes, dtype=xp.int64)] * 6)
         turn = 0
         while turn < n_features:
-            drawing_on = turn >= rule.n_drawn
+            drawing_on = turn >= n_drawn
             searching = searching & (best.gain == NO_GAIN) if drawing_on else searching
             (chosen,) = xp.nonzero(searching[self.rows.owner])
             if not chosen.shape[0]:
                 break
             stop = turn + max(1, ENTRIES_AT_ONCE // max(n_nodes, chosen.shape[0]))
-            places = order[:, turn : min(stop, n_features if drawing_on else rule.n_drawn)]
+            places = order[:, turn : min(stop, n_features if drawing_on else n_drawn)]
             features = rule.features[self.nodes[:, layout.TREE][:, None], places]
             found = self._best_of_pairs(chosen, features, priorities[every_node[:, None], places])
             merits = xp.astype(found.gain != NO_GAIN, xp.int8) if drawing_on else found.gain
@@ -164,9 +174,10 @@ class _Search(NamedTuple):
         if self.rule.random:
             code, drawn = self._cut_at_random(pairs, code, feature, priority)
         if self.rule.random or self.ranks.levels is None:
-            found = [*self._scan(pairs, code, source, n_turns), channel]
+            found = [*self._scan(pairs, code, source, features), channel]
         else:
-            found = self._scan_with_levels(pairs, code, source, n_turns, self.has_levels(feature))
+            found = self._scan_with_levels(pairs, code, source, features)
+        found[0] = xp.where(priority < KEY_RANGE, found[0], NO_GAIN)  # the others are closed
         found += backend.bitcast(drawn, xp.int64), feature, priority
         return _Best(*(xp.reshape(each, features.shape) for each in found))
 
@@ -174,16 +185,17 @@ class _Search(NamedTuple):
         return self.ranks.categorical[feature] == 1
 
     def _scan_with_levels(
-        self, pairs: Groups, code: Array, source: Array, n_turns: int, has_levels: Array
+        self, pairs: Groups, code: Array, source: Array, features: Array
     ) -> list[Array]:
         """``_scan``, and each pair's best channel."""
         backend, xp, n_pairs = self.backend, self.backend.xp, pairs.n_groups
+        has_levels = self.has_levels(xp.reshape(features, (-1,)))
         best = [xp.full(n_pairs, NO_GAIN), *[xp.zeros(n_pairs, dtype=xp.int64)] * 3]
 
         def improve(own: Array, code: Array, channel: int) -> None:
             if own.shape[0]:
                 found = self._scan(
-                    Groups(backend, pairs.owner[own], n_pairs), code, source[own], n_turns
+                    Groups(backend, pairs.owner[own], n_pairs), code, source[own], features
                 )
                 both = zip((*found, channel), best, strict=True)
                 best[:] = [xp.where(found[0] > best[0], new, old) for new, old in both]
@@ -239,7 +251,9 @@ class _Search(NamedTuple):
             is_missing, code, 1 + xp.astype(lowest > drawn[pairs.owner], xp.int64)
         ), drawn
 
-    def _scan(self, pairs: Groups, code: Array, source: Array, n_turns: int) -> tuple[Array, ...]:
+    def _scan(
+        self, pairs: Groups, code: Array, source: Array, features: Array
+    ) -> tuple[Array, ...]:
         """Each pair's best gain, code and side for missing values, from its entries."""
         backend, xp, rows, n_pairs = self.backend, self.backend.xp, self.rows, pairs.n_groups
         keys = pairs.owner * CODE_RANGE + code
@@ -248,13 +262,18 @@ class _Search(NamedTuple):
         starts, presents, has_missing, last, side = list_candidates(backend, keys, n_pairs)
 
         pair = keys[last] // CODE_RANGE
-        node, begin, end, high = pair // n_turns, starts[pair], starts[pair + 1], last + 1
+        node, begin, end, high = pair // features.shape[1], starts[pair], starts[pair + 1], last + 1
         low, before = xp.where(side == 1, begin, presents[pair]), self._weights_before(source)
         weights = before[high] - before[low], before[end] - before[begin]
         l2 = backend.evaluate(criteria.l2_steps, self.limits[:, layout.L2], rows.weight_scale)
-        gains = self.scorer(
-            backend, rows, source, Candidates(begin, low, high, end, *weights, l2[node])
-        )
+        fence = None
+        if self.growth.confines:
+            signs = signs_of(self.growth, xp.reshape(features, (-1,)))[pair]
+            signs = xp.where(high == end, 0, signs)  # only missing values go right
+            fence = fence_of(backend, self.growth, self.first_node + node, signs)
+            fence = fence_in_steps(backend, fence, rows, node)
+        candidates = Candidates(begin, low, high, end, *weights, l2[node], fence)
+        gains = self.scorer(backend, rows, source, candidates)
         min_weight = (self.limits[:, layout.MIN_WEIGHT] * rows.weight_scale)[node]
         sizes = high - low, end - begin, self.rule.min_leaf, min_weight
         gains = backend.evaluate(criteria.admit, gains, *weights, *sizes)
@@ -296,7 +315,7 @@ def _fold_channels(
     candidates: Candidates,
 ) -> Array:
     xp = backend.xp
-    begin, low, high, end, *weights_and_l2 = candidates
+    begin, low, high, end, *weights_and_l2, fence = candidates
     state, weight = [xp.asarray(start) for start in criterion.start], rows.weight[source]
     channels = pairwise(backend.to_host(targets.channels).tolist())
     for amounts, (first, stop) in zip(rows.amounts, channels, strict=True):
@@ -307,7 +326,20 @@ def _fold_channels(
             sums = before[high] - before[low], before[end] - before[begin]
             ends_output = xp.asarray(int(channel == stop - 1))
             state = backend.evaluate(criterion.fold, *state, *sums, *weights_and_l2, ends_output)
-    return backend.evaluate(criterion.finish, *state, *weights_and_l2)
+    return conclude(backend, criterion, (*state, *weights_and_l2), sums, fence)
+
+
+def conclude(
+    backend: Backend,
+    criterion: Criterion,
+    folded: tuple[Array, ...],
+    last_sums: tuple[Array, Array],
+    fence: Fence | None,
+) -> Array:
+    """The gains, from the inputs of ``criterion.finish`` and the sums of the last channel."""
+    if fence is None:
+        return backend.evaluate(criterion.finish, *folded)
+    return backend.evaluate(criteria.conclusion(criterion, True), *folded, *last_sums, *fence)
 
 
 def _place_threshold(

@@ -38,6 +38,8 @@ def restore_tree(model: Any, record: Record) -> None:
     if classes:
         width, spreads = sum(map(len, classes)), np.empty(0)
         values = record.array("leaf_values", float, n_leaves, width, within=(0, 1))
+        if record.has("leaf_spreads") or record.has("split_values"):
+            spreads = record.array("leaf_spreads", float, n_leaves)
     else:
         values = record.array("leaf_values", float, n_leaves, None)
         width, spreads = values.shape[1], record.array("leaf_spreads", float, n_leaves)

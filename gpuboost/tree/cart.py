@@ -18,8 +18,10 @@ from gpuboost.model.grove import Grove
 from gpuboost.model.nodes import Nodes
 from gpuboost.ops.groups import Groups
 from gpuboost.ops.sums import exact_sum
+from gpuboost.tree.constraints import Signs
 from gpuboost.tree.grower import Grower
 from gpuboost.tree.leaves import LeafRows, Outputs
+from gpuboost.tree.monotone import ordered_tree
 from gpuboost.tree.orders import TreeShape
 from gpuboost.tree.pruning import weakest_links
 from gpuboost.tree.sparse_search import row_search
@@ -48,6 +50,7 @@ class CartSettings:
     min_weight_fraction_leaf: float
     min_impurity_decrease: float
     ccp_alpha: float
+    signs: Signs | None = None
 
 
 class Planted(NamedTuple):
@@ -87,7 +90,7 @@ class CartGrower:
         )
         rule = Rule(None, settings.shape.n_drawn, settings.random, *sizes)
         self._search = row_search(backend, ranks, rule, (CLASS_CRITERIA | VALUE_CRITERIA)[name])
-        self._grower = Grower(backend, self._search, settings.shape, n_trees)
+        self._grower = Grower(backend, self._search, settings.shape, n_trees, settings.signs)
         self.batch_size = self._grower.batch_size
 
     def grow(
@@ -138,10 +141,12 @@ class CartGrower:
         if self.settings.ccp_alpha > 0:
             trees, new_leaves = self._prune(trees)
             leaf_of, leaves = new_leaves[leaf_of], backend.from_host(new_leaves)[leaves]
-        if levels is not None and trees.spreads.any():
+        if levels is not None and (trees.spreads.any() or self.settings.signs is not None):
             leaf_rows = LeafRows(self.outputs, Groups(backend, leaves, len(trees.counts)), *rows)
             by_leaf = backend.from_host(levels.repeat((trees.sizes + 1) // 2))
             trees = replace(trees, draws=leaf_rows.quantiles(by_leaf))
+        if self.settings.signs is not None:
+            trees = self._order(trees, self.settings.signs, features)
         if all_rows and leaves.size < labels.size:
             leaves = backend.from_host(leaf_of)[xp.astype(xp.reshape(labels, (-1,)), xp.int64)]
         return Planted(replace(trees, weights=np.ldexp(trees.weights, weight_exponent)), leaves)
@@ -191,6 +196,15 @@ class CartGrower:
             level_rows = LeafRows(self.outputs, groups, rows[inside], weights[inside])
             inner[level] = np.column_stack(level_rows.values_and_spreads("absolute_error"))
         return np.compress(is_split, inner, axis=0)
+
+    def _order(self, trees: Grove, signs: Signs, features: NDArray[np.int64] | None) -> Grove:
+        ordered = []
+        for number, tree in enumerate(trees.split()):
+            nodes = Nodes(tree, self.settings.criterion, self.outputs.n_classes)
+            ordered.append(
+                ordered_tree(nodes, signs if features is None else signs[features[number]])
+            )
+        return Grove.join(ordered)
 
     def _prune(self, trees: Grove) -> tuple[Grove, NDArray[np.int64]]:
         """The subtrees for ``ccp_alpha``, and the new number of each old leaf."""

@@ -41,6 +41,9 @@ class FlooredSearch:
     def claim_sets(self, growth: Growth, first_node: int, n_nodes: int, n_used: int) -> int:
         return self.search.claim_sets(growth, first_node, n_nodes, n_used)
 
+    def find_middles(self, growth: Growth, data: Any, parents: Array) -> None:
+        self.search.find_middles(growth, data, parents)
+
     def evaluate(self, growth: Growth, data: Any, first_node: int, n_nodes: int) -> None:
         self.search.evaluate(growth, data, first_node, n_nodes)
         span = growth.nodes[first_node : first_node + n_nodes, :]

@@ -10,6 +10,7 @@ from gpuboost.backends import layout
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Growth
 from gpuboost.ops.partition import assign_leaves, partition
+from gpuboost.tree.constraints import Signs, Traits
 from gpuboost.tree.grown import Grown
 from gpuboost.tree.orders import BestFirst, FixedLevels, Levels, Order, TreeShape
 from gpuboost.tree.searches import Search
@@ -23,9 +24,20 @@ MAX_NODES = 2**30 - 1  # a row's label, 2 * node + side, is an int32
 
 
 class Grower:
-    """Owns the working memory for up to ``batch_size`` trees, and reuses it from call to call."""
+    """Owns the working memory for up to ``batch_size`` trees, and reuses it from call to call.
 
-    def __init__(self, backend: Backend, search: Search, shape: TreeShape, n_trees: int) -> None:
+    With ``signs``, even all 0, gains also heed the limits L1 and MAX_VALUE. The values of the
+    finished leaves must still be put in order: see ``monotone.py``.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        search: Search,
+        shape: TreeShape,
+        n_trees: int,
+        signs: Signs | None = None,
+    ) -> None:
         xp = backend.xp
         self.backend, self.search, self.shape = backend, search, shape
         self.n_rows = search.by_feature.shape[1]
@@ -47,6 +59,11 @@ class Grower:
             sets=xp.zeros(capacity * set_words if self.is_fixed else 0, dtype=xp.int64),
             set_words=set_words,
         )
+        self._has_signs = signs is not None and bool(signs.any())
+        if shape.features is not None or signs is not None:
+            self._traits = Traits(shape.features, signs)
+            constraints = self._traits.on(backend, self.batch_size, capacity, search.keeps_one_line)
+            self.growth = self.growth._replace(constraints=constraints)
         self._node_ids = xp.arange(capacity)
         self._leaves: dict[Any, Array] = {}  # by dtype, and never freed: a graph may write there
         self._n_words = 0  # of the sets in use
@@ -75,6 +92,8 @@ class Grower:
             self.growth.rows[tree * self.n_rows : end] = backend.xp.astype(bag, backend.xp.int32)
         backend.assign(self.growth.nodes[:n_trees, :], roots)
         backend.assign(self.growth.limits[:n_trees, :], limits)
+        if self.growth.constraints is not None:
+            self._traits.start(backend, self.growth.constraints, keys, limits)
 
         order = self._order(n_trees, source)
         if self.is_fixed:
@@ -95,6 +114,8 @@ class Grower:
         while (parents := order.next_parents(self.growth.nodes, n_nodes)) is not None:
             n_children = 2 * parents.shape[0]
             self._reserve(n_nodes + n_children)
+            if self._has_signs:
+                search.find_middles(self.growth, data, parents)
             partition(backend, search.by_feature, self.growth, parents, n_nodes)
             self._evaluate(data, n_nodes, n_children)
             n_nodes += n_children
@@ -133,8 +154,14 @@ class Grower:
                 f"The trees need over {MAX_NODES:,} nodes at once, which is the limit. "
                 "Lower max_depth or raise min_samples_leaf."
             )
-        old = self.growth.nodes
-        if n_nodes > old.shape[0]:
-            nodes = self.backend.empty((2 * n_nodes, layout.N_FIELDS), old.dtype)
-            nodes[: old.shape[0], :] = old
-            self.growth = self.growth._replace(nodes=nodes)
+        if n_nodes <= self.growth.nodes.shape[0]:
+            return
+
+        def longer(old: Array) -> Array:
+            lines = self.backend.empty((2 * n_nodes, old.shape[1]), old.dtype)
+            lines[: old.shape[0], :] = old
+            return lines
+
+        rules = self.growth.constraints
+        rules = rules and rules._replace(paths=longer(rules.paths))
+        self.growth = self.growth._replace(nodes=longer(self.growth.nodes), constraints=rules)

@@ -8,6 +8,7 @@ import numpy as np
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import CHILD, DEPTH, GAIN, KEY, Array
 from gpuboost.formulas.splitting import NO_GAIN
+from gpuboost.tree.constraints import FeatureRules
 from gpuboost.tree.grown import Grown
 
 # How far below the last tree's least gain, and below the best gain that waits, a pick is still
@@ -21,6 +22,7 @@ class TreeShape(NamedTuple):
     max_depth: int | None
     max_leaves: int | None
     n_drawn: int  # features that a node chooses among
+    features: FeatureRules | None = None
 
 
 class Order(Protocol):

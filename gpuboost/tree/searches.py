@@ -23,6 +23,7 @@ from gpuboost.ops.histogram import histogram
 from gpuboost.ops.medians import absolute_error_gains
 from gpuboost.ops.split import split_histograms
 from gpuboost.ops.split_rows import search_rows, split_rows
+from gpuboost.tree.middles import MonotoneSplits
 from gpuboost.tree.orders import TreeShape
 
 # Below about this many rows, building a node's histogram is no dearer than subtracting.
@@ -41,6 +42,9 @@ class Search(Protocol):
 
     def claim_sets(self, growth: Growth, first_node: int, n_nodes: int, n_used: int) -> int:
         """How many more words of ``growth.sets`` these nodes may need when they are evaluated."""
+
+    def find_middles(self, growth: Growth, data: Any, parents: Array) -> None:
+        """Give these nodes, which are about to be partitioned, any MIDDLE that they lack."""
 
     def evaluate(self, growth: Growth, data: Any, first_node: int, n_nodes: int) -> None:
         """Find the splits of the roots if ``first_node`` is 0, and else of pairs of siblings."""
@@ -68,6 +72,9 @@ class HistogramSearch:
 
     def claim_sets(self, growth: Growth, first_node: int, n_nodes: int, n_used: int) -> int:
         return n_nodes * growth.set_words
+
+    def find_middles(self, growth: Growth, data: Any, parents: Array) -> None:
+        """``split_histograms`` has found them."""
 
     def evaluate(self, growth: Growth, data: Statistics, first_node: int, n_nodes: int) -> None:
         # Each job so far has taken a slot: one for each root, and one for each two children.
@@ -110,6 +117,10 @@ class RowSearch:
         )
         growth.nodes[span, SLOT] = n_used + bounds[:-1]
         return int(bounds[-1])
+
+    def find_middles(self, growth: Growth, data: Targets, parents: Array) -> None:
+        if splits := MonotoneSplits.among(self.backend, self.by_feature, growth, parents):
+            splits.part_targets(data, by_medians=self.criterion is None)
 
     def evaluate(self, growth: Growth, data: Targets, first_node: int, n_nodes: int) -> None:
         given = self.backend, self.ranks, data, growth, Work(first_node, n_nodes, False, 0)

@@ -29,6 +29,7 @@ from gpuboost.ops.sparse_split import (
     split_sparse_rows,
     spread_splits,
 )
+from gpuboost.tree.middles import MonotoneSplits
 from gpuboost.tree.searches import RowSearch
 
 
@@ -61,6 +62,10 @@ class SparseBinSearch(SparseSearch):
         super().__init__(backend, entries)
         self.draws = self._draws_from(np.arange(self.n_features), n_drawn)
 
+    def find_middles(self, growth: Growth, data: Statistics, parents: Array) -> None:
+        if splits := MonotoneSplits.among(self.backend, self.by_feature, growth, parents):
+            splits.part_statistics(data)
+
     def evaluate(self, growth: Growth, data: Statistics, first_node: int, n_nodes: int) -> None:
         work = Work(first_node, n_nodes // 2, True, 0) if first_node else Work(0, 1, False, 0)
         split_sparse_bins(self.backend, self.entries, self.draws, data, growth, work, self.kept)
@@ -75,6 +80,10 @@ class SparseRowSearch(SparseSearch):
     ) -> None:
         super().__init__(backend, entries)
         self.rule, self.criterion = rule, criterion
+
+    def find_middles(self, growth: Growth, data: Targets, parents: Array) -> None:
+        if splits := MonotoneSplits.among(self.backend, self.by_feature, growth, parents):
+            splits.part_targets(data, by_medians=self.criterion is None)
 
     def evaluate(self, growth: Growth, data: Targets, first_node: int, n_nodes: int) -> None:
         backend, entries, rule = self.backend, self.entries, self.rule
