@@ -5,8 +5,9 @@ import pytest
 from scipy import sparse
 
 import gpuboost as gb
+from gpuboost.ensemble import derivatives
 
-from .support import make_level_table, make_table
+from .support import assert_matches_numpy, assert_same_model, fit, make_level_table, make_table
 from .targets import NUMPY, against_numpy, on
 
 SIGNS = [1, -1, 0, 0, 0, 0, 1]
@@ -20,6 +21,19 @@ TREES = {
     "random": (gb.ExtraTreesClassifier, 2, {**MONOTONE, "interaction_cst": "pairwise"}),
     "entropy": (gb.DecisionTreeClassifier, 2, {**MONOTONE, "criterion": "entropy"}),
     "medians": (gb.DecisionTreeRegressor, 0, {**MONOTONE, "criterion": "absolute_error"}),
+}
+PENALTIES = {"l1_regularization": 2.0, "l2_regularization": 1.0, "max_step": 0.8}
+DRAWS = {"max_features_per_tree": 5, "max_features": 2}
+# name: classes, parameters
+BOOSTERS = {
+    "monotone": (0, {**MONOTONE, "max_depth": 5, "subsample": 0.8}),
+    "penalised": (2, {**MONOTONE, **PENALTIES, "min_hessian_leaf": 1.5, "max_depth": 4}),
+    "groups": (3, {"interaction_cst": GROUPS, **DRAWS, "max_depth": 4}),
+    "best-first": (
+        0,
+        {**MONOTONE, "interaction_cst": "pairwise", "max_leaf_nodes": 12, "max_depth": None},
+    ),
+    "exact": (0, {**MONOTONE, **PENALTIES, **DRAWS, "max_bins": None, "max_depth": 4}),
 }
 
 
@@ -62,3 +76,40 @@ def test_a_tree_with_categories(target):
     found = tree.set_params(device=target.device).fit(X, y).grove_
     with NUMPY.active():
         assert found == tree.set_params(device="cpu").fit(X, y).grove_
+
+
+@against_numpy
+@pytest.mark.parametrize("name", BOOSTERS)
+def test_boosters(target, name):
+    n_classes, parameters = BOOSTERS[name]
+    assert_matches_numpy(target, *make_table(300, 7, n_classes, missing=0.15), **parameters)
+
+
+@on("numpy", "strict", "cpu-2", "emulated-kernels")
+@pytest.mark.parametrize("name", BOOSTERS)
+def test_sparse_boosters(target, stays_sparse, name):
+    n_classes, parameters = BOOSTERS[name]
+    X, y = make_table(300, 7, n_classes, missing=0.15)
+    X = mostly_zeros(X)
+    model = fit(sparse.csr_array(X), y, device=target.device, **parameters)
+    with NUMPY.active():
+        assert_same_model(model, fit(X, y, **parameters))
+
+
+@against_numpy
+def test_a_booster_with_categories(target):
+    X, y = make_level_table(2000, (5, 40, 300))
+    given = {"monotonic_cst": {0: 1}, "interaction_cst": [[0, 1], [0, 2, 3]], **PENALTIES}
+    assert_matches_numpy(
+        target, X, y, categorical_features=[1, 2, 3], max_features_per_tree=3, **given
+    )
+
+
+@on("cpu-3", "emulated-kernels")
+@pytest.mark.parametrize("n_per_tree", [3, 30, 60])
+def test_narrow_statistics_on_a_wide_table(target, monkeypatch, n_per_tree):
+    """Its 70 groups take two words, and its rows several tiles, some with no open feature."""
+    monkeypatch.setattr(derivatives, "MIN_NARROW_ROWS", 0)
+    groups = [[0, 69, *range(at, 70, 2 + at)] for at in range(70)]
+    given = {"monotonic_cst": {0: 1, 69: -1}, "interaction_cst": groups, "n_estimators": 2}
+    assert_matches_numpy(target, *make_table(600, 70), max_features_per_tree=n_per_tree, **given)

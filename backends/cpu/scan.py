@@ -86,7 +86,8 @@ def best_gain(
     if fence[0]:
         middle, end = size // 2 if missing[1] else span[1], span[1]
         for side in range(2):
-            given = *inputs, limits[L1], *fence[1:], -1 if side else hessian
+            present = -1 if side else hessian
+            given = *inputs, limits[L1], fence[1], fence[2], fence[3], present
             span = (middle, end) if side else (0, middle)
             map_span(CONFINED_GAINS, given, (pointer(spare, GAINS),), 0, span, pointer(spare, BEST))
     elif packed:

@@ -78,7 +78,8 @@ template <class Form>
 __device__ inline void flush(const unsigned* words, Bundling bundling, Picks picks, long long* bins,
                              int n_statistics, int statistic) {
   const int half = threadIdx.x % 2, column = threadIdx.x / 4 % 32;
-  const int at = Form::PICKED ? picks[column % picks.width] : column % picks.width;
+  const int repeated = column & (picks.width - 1);
+  const int at = Form::PICKED ? picks[repeated] : repeated;
   const int bundle = blockIdx.y * 32 + at;
   if (at < 0 || bundle >= bundling.n_bundles || (half && !Form::PACKED)) return;
   for (int digit = bundling.bundles[bundle]; digit < bundling.bundles[bundle + 1]; ++digit) {
@@ -123,12 +124,11 @@ __device__ inline void in_form(bool packed, bool picked, Run run) {
 }
 
 template <bool CLOSES>
-__device__ inline void sum_tile(Constraints rules, Bundling bundling, const void* by_row,
-                                long long width, long long n_rows, long long n_bins,
-                                const long long* planes, long long packed, const long long* nodes,
-                                const int* rows, long long first_node, long long n_jobs,
-                                long long paired, long long* histograms) {
-  extern __shared__ unsigned shared_words[];
+__device__ inline void sum_tile(unsigned* shared_words, Constraints rules, Bundling bundling,
+                                const void* by_row, long long width, long long n_rows,
+                                long long n_bins, const long long* planes, long long packed,
+                                const long long* nodes, const int* rows, long long first_node,
+                                long long n_jobs, long long paired, long long* histograms) {
   const int n_statistics = gridDim.z + packed;
   const bool is_packed = packed && blockIdx.z == 0;
   const unsigned* tile = (const unsigned*)by_row + blockIdx.y * 8;
@@ -169,8 +169,9 @@ extern "C" __global__ void __launch_bounds__(1024)
               const long long* offsets, const long long* planes, long long packed,
               const long long* nodes, const int* rows, long long first_node, long long n_jobs,
               long long paired, long long* histograms) {
-  sum_tile<false>({}, {n_bundles, bundles, digits, offsets}, by_row, width, n_rows, n_bins, planes,
-                  packed, nodes, rows, first_node, n_jobs, paired, histograms);
+  extern __shared__ unsigned shared_words[];
+  sum_tile<false>(shared_words, {}, {n_bundles, bundles, digits, offsets}, by_row, width, n_rows,
+                  n_bins, planes, packed, nodes, rows, first_node, n_jobs, paired, histograms);
 }
 
 // Likewise, but it may pass over the features that are closed to a node.
@@ -182,6 +183,7 @@ extern "C" __global__ void __launch_bounds__(1024)
                    long long packed, const long long* nodes, const int* rows, long long first_node,
                    long long n_jobs, long long paired, long long* histograms) {
   const Constraints rules = {traits, paths, n_features, n_words, false, true};
-  sum_tile<true>(rules, {n_bundles, bundles, digits, offsets}, by_row, width, n_rows, n_bins,
-                 planes, packed, nodes, rows, first_node, n_jobs, paired, histograms);
+  extern __shared__ unsigned shared_words[];
+  sum_tile<true>(shared_words, rules, {n_bundles, bundles, digits, offsets}, by_row, width, n_rows,
+                 n_bins, planes, packed, nodes, rows, first_node, n_jobs, paired, histograms);
 }

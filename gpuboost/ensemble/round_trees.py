@@ -1,5 +1,6 @@
 """Grows the trees of one round of boosting, through histograms or through sorted rows."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -12,11 +13,13 @@ from gpuboost.backends import layout
 from gpuboost.backends.layout import Array, Entries, Ranks, Rule, Statistics, Targets
 from gpuboost.data.table import Table
 from gpuboost.ensemble.derivatives import GRADIENT, SPLIT_HESSIAN, Derivatives, Quantiser
+from gpuboost.ensemble.robust_losses import RobustLoss
 from gpuboost.formulas.criteria import MAX_L2_STEPS, SQUARES
 from gpuboost.formulas.losses import unit_hessian
 from gpuboost.model.branches import LEAF
 from gpuboost.model.forest import grove_of_means
 from gpuboost.model.nodes import Nodes
+from gpuboost.tree.constraints import Signs
 from gpuboost.tree.floors import FlooredSearch, Purity
 from gpuboost.tree.grower import Grower
 from gpuboost.tree.grown import Grown
@@ -36,6 +39,10 @@ class TreeSettings:
     min_impurity_decrease: float
     min_impurity_split: float
     ccp_alpha: float
+    l1: float = 0.0
+    min_hessian: float = 0.0  # if above 0, the split hessian must be the leaf hessian
+    max_step: float = math.inf
+    signs: Signs | None = None  # of the steps
 
     @property
     def needs_total(self) -> bool:
@@ -52,7 +59,14 @@ class RoundTrees(ABC):
         if settings.min_impurity_decrease or settings.min_impurity_split:
             search = FlooredSearch(self.backend, search)
         n_trees = derivatives.loss.n_outputs
-        self.grower = Grower(self.backend, search, settings.shape, n_trees)
+        # The search can heed the cap only if the values that it works with are the leaves' steps.
+        finds_steps = derivatives.split_hessian is derivatives.leaf_hessian
+        finds_steps &= not isinstance(derivatives.loss, RobustLoss)
+        self._max_value = settings.max_step if finds_steps else math.inf
+        signs = None if settings.signs is None else -settings.signs  # steps oppose gradients
+        if signs is None and (settings.l1 or self._max_value < math.inf):
+            signs = np.zeros(search.n_features, np.int64)
+        self.grower = Grower(self.backend, search, settings.shape, n_trees, signs)
         step = self.grower.batch_size
         self.batches = [slice(at, min(at + step, n_trees)) for at in range(0, n_trees, step)]
         self.scales = np.empty(0)
@@ -75,10 +89,13 @@ class RoundTrees(ABC):
         data, source = self._data(trees)
         grown, leaves = self.grower.grow(data, keys[trees], self.limits[trees], source)
         sums = self.derivatives.sum_by_leaf(trees, leaves, 2 * len(grown.nodes))
+        whole = grown
+        if settings.min_hessian and isinstance(data, Statistics) and data.packed:
+            grown = self._without_light_leaves(grown, trees, sums)
         if settings.ccp_alpha:
             grown = self._prune(grown, trees, grown.merge_sums(backend, sums))
-        if settings.ccp_alpha or settings.shape.max_leaves is not None:
-            sums = grown.merge_sums(backend, sums)
+        if grown is not whole or settings.shape.max_leaves is not None:
+            return grown, leaves, grown.merge_sums(backend, sums)
         return grown, leaves, sums
 
     @abstractmethod
@@ -98,7 +115,24 @@ class RoundTrees(ABC):
             # The margin lets a gain through that equals the limit but for rounding.
             least, ratio = settings.min_impurity_decrease, gradient_scale / hessian_scale
             limits[:, layout.MIN_GAIN] = least and least * ratio * ratio * total * (1 - 2.0**-48)
+        # The margin lets through a leaf that meets the limit but for rounding.
+        least = np.minimum(settings.min_hessian * hessian_scale * (1 - 2.0**-40), 2.0**62)
+        limits[:, layout.MIN_WEIGHT] = np.maximum(limits[:, layout.MIN_WEIGHT], least)
+        limits[:, layout.L1] = np.minimum(settings.l1 * gradient_scale, 2.0**64)
+        if self._max_value < math.inf:
+            limits[:, layout.MAX_VALUE] = self._max_value * (gradient_scale / hessian_scale)
         return limits
+
+    def _without_light_leaves(self, grown: Grown, trees: slice, sums: NDArray[np.int64]) -> Grown:
+        """Takes back the rare split whose leaf met ``min_hessian`` only by narrow rounding."""
+        scales = self.derivatives.scales.wide[SPLIT_HESSIAN, trees][grown.tree_of_label]
+        least = self.settings.min_hessian * scales * (1 - 2.0**-30)
+        hessians = grown.merge_sums(self.backend, sums)[:, 1]
+        (lines,) = np.nonzero((hessians > 0) & (hessians < least))
+        if not len(lines):
+            return grown
+        lines = grown.merged_labels(self.backend)[lines] >> 1
+        return grown.without(np.where(grown.kept[lines], lines, grown.nodes[lines, layout.PARENT]))
 
     def _purity(self, trees: slice) -> Purity:
         backend, derivatives = self.backend, self.derivatives
@@ -205,5 +239,5 @@ class ExactTrees(RoundTrees):
         weights, values = self._weights[:size, :], self._values[:size, ...]
         self.derivatives.write_response(trees, weights, values[:, 0, :])
         # A penalty pulls towards 0, so then the values cannot be shifted.
-        centred = not self.settings.l2
+        centred = not (self.settings.l2 or self.settings.l1)
         return Targets(weights, values, self._channels, False, centred, n_channels=1), trees.start

@@ -25,6 +25,7 @@ from gpuboost.ensemble.rounds import Keys, Rounds, Settings, Training
 from gpuboost.model.forest import Forest, Trees
 from gpuboost.ops.elementwise import add_leaves
 from gpuboost.tree.grown import Grown
+from gpuboost.tree.monotone import ordered_labels
 
 # Laying trees out costs little more for many than for one.
 BATCHES_AT_ONCE = 32
@@ -47,8 +48,11 @@ class ScalarRounds(Rounds):
         super().__init__(training, table, settings, forest)
         backend, loss, y, weights = training
         self._pending, self._finished = list[_Batch](), list[Trees]()
-        newton = settings.update == "newton"
+        # A limit on the hessians is on the true ones, and stands in for Newton's guard on them.
+        newton = settings.update == "newton" and not settings.trees.min_hessian
         self.derivatives = Derivatives(backend, loss, y, newton, weights is not None)
+        if settings.trees.min_hessian:
+            self.derivatives.split_hessian = self.derivatives.leaf_hessian
         self.trees: RoundTrees
         if isinstance(table, Table) or (isinstance(table, Entries) and table.binned):
             self.looks_ahead = settings.subsample == 1 and loss.value_of_gradient is not None
@@ -96,23 +100,42 @@ class ScalarRounds(Rounds):
         backend, (grown, leaves, sums) = self.backend, self.trees.grow(trees, self._keys.roots)
         scales = self.derivatives.scales.wide[:, trees]
         by_label = scales if grown.n_trees == 1 else scales[:, grown.tree_of_label]
+        kept = self._left_by_l1(sums[:, 0], by_label[GRADIENT])
         if isinstance(self.loss, RobustLoss):
             by_leaf = leaves, grown.merged_labels(backend), sums[:, 1] > 0
-            steps = self.loss.leaf_steps(backend, trees, raw, self.y, self.bag, *by_leaf)
+            steps = self.loss.leaf_steps(backend, trees, raw, self.y, self.bag, *by_leaf) * kept
         else:
             hessian = sums[:, 1] / by_label[LEAF_HESSIAN] + self.settings.trees.l2
             steps = np.where(
                 sums[:, 1] > 0, -quotient(sums[:, 0], by_label[GRADIENT], hessian), 0.0
             )
-            steps = self.loss.limit_steps(steps)
+            steps = self.loss.limit_steps(steps * kept)
         if self.settings.update == "line_search":
             totals = self.derivatives.totals(sums, by_label)
             shrink = np.where(totals.weight > 0, 1 + self.settings.trees.l2 / totals.weight, 1.0)
-            values = self._add_along(raw, trees, grown, leaves, -totals.gradient / shrink, steps)
+            outputs = self._in_order(grown, -totals.gradient / shrink * kept, totals.weight)
+            values = self._add_along(raw, trees, grown, leaves, outputs, steps)
         else:
-            values = steps * self.settings.learning_rate
+            values = self._shrunk(self._in_order(grown, steps, sums[:, 1]))
             add_leaves(backend, raw[trees, :], leaves, backend.from_host(values))
         self._pending.append(_Batch(grown, values, sums, scales, self.trees.scales[:, trees]))
+
+    def _left_by_l1(self, gradients: NDArray[np.int64], scales: NDArray[np.float64]) -> Any:
+        """The share of each leaf's gradient, and so of its step, that the soft threshold leaves."""
+        if not (l1 := self.settings.trees.l1):
+            return 1.0
+        return np.where(gradients == 0, 0.0, np.maximum(1 - l1 * scales / np.abs(gradients), 0.0))
+
+    def _in_order(self, grown: Grown, values: Array, weights: Array) -> Array:
+        if (signs := self.settings.trees.signs) is None:
+            return values
+        return ordered_labels(self.backend, grown, signs, values, weights)
+
+    def _shrunk(self, steps: Array) -> Array:
+        """Neither the cap nor the rate can put steps out of order."""
+        if (cap := self.settings.trees.max_step) < np.inf:
+            steps = np.minimum(np.maximum(steps, -cap), cap)
+        return steps * self.settings.learning_rate
 
     def _add_along(
         self,
@@ -132,7 +155,7 @@ class ScalarRounds(Rounds):
             add_leaves(backend, direction, labels, backend.from_host(shape))
             slope = slope_function(backend, self.loss, raw, self.y, output, direction, self.bag)
             step = best_step(slope, float(np.abs(leaf_steps[own]).max()), self.loss.max_line_step)
-            values[own] = shape[own] * step * self.settings.learning_rate
+            values[own] = self._shrunk(shape[own] * step)
             add_leaves(backend, raw[output : output + 1, :], labels, backend.from_host(values))
         return values
 

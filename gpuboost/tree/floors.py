@@ -34,6 +34,7 @@ class FlooredSearch:
         self.backend, self.search = backend, search
         self.by_feature, self.bytes_per_tree = search.by_feature, search.bytes_per_tree
         self.levels, self.keeps_one_line = search.levels, search.keeps_one_line
+        self.n_features = search.n_features
 
     def new_histograms(self, batch_size: int) -> Array:
         return self.search.new_histograms(batch_size)

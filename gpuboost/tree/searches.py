@@ -32,6 +32,7 @@ ROWS_PER_SLOT = 128
 
 class Search(Protocol):
     by_feature: Array
+    n_features: int
     bytes_per_tree: int
     never_syncs: bool
     # Whether ``by_feature`` is a sparse table's line, for one tree, and SLOT holds the feature.
@@ -56,6 +57,7 @@ class HistogramSearch:
     def __init__(self, backend: Backend, table: Table, shape: TreeShape, n_statistics: int) -> None:
         self.backend, self.table, self.by_feature = backend, table, table.codes.by_feature
         self.n_drawn, self.n_statistics, self.levels = shape.n_drawn, n_statistics, table.levels
+        self.n_features = table.n_features
         # A tree needs one slot, and one more for each node that it expands.
         slots = max(128, table.n_rows // ROWS_PER_SLOT)
         if shape.max_depth is not None:

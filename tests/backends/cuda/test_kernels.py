@@ -196,6 +196,10 @@ def sources():
         place_levels(), order_levels(), add_a_vector_tree(), select_quantiles()
         X, y, qid = make_queries([200])
         gb.GradientBoostingRanker(n_estimators=1, max_depth=1, device="cuda").fit(X, y, qid=qid)
+        constraints = {"monotonic_cst": [1, 0], "interaction_cst": "no_interactions"}
+        for max_bins in (255, None):
+            fit(*make_table(30, 2), max_bins=max_bins, device="cuda", **constraints)
+        place_levels(), order_levels()
     assert set(gpu.counts.kernels) == set(declared_kernels("".join(FILES.values())))
     return list(found)
 
