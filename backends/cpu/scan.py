@@ -31,8 +31,10 @@ def _gain_to_store_and_reduce(xp: Namespace, *inputs: Any) -> tuple[Ints, Ints]:
 
 
 def _confined_to_store_and_reduce(xp: Namespace, *inputs: Any) -> tuple[Ints, Ints]:
-    sign = confining.sign_of_cut(xp, inputs[-2], inputs[1], inputs[-1])
-    gain = confining.confined_gain(xp, *inputs[:-2], sign)
+    """The last input is that of ``sign_of_cut``."""
+    *given, sign, present = inputs
+    given.append(confining.sign_of_cut(xp, sign, inputs[1], present))
+    gain = confining.confined_gain(xp, *given)
     return gain, gain
 
 

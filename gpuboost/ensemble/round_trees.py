@@ -187,7 +187,7 @@ class BinnedTrees(RoundTrees):
         may_narrow = centred and not (settings.needs_total or settings.min_impurity_split)
         self.quantiser = Quantiser(derivatives, counted, may_narrow, scores)
         search: Search = (
-            SparseBinSearch(derivatives.backend, table, settings.shape.n_drawn)
+            SparseBinSearch(derivatives.backend, table, settings.shape)
             if isinstance(table, Entries)
             else HistogramSearch(derivatives.backend, table, settings.shape, 2 + counted)
         )

@@ -66,9 +66,5 @@ def tree_settings(booster: Any, size: tuple[int, int], weight_exponent: int) -> 
 
 def _shape(booster: Any, n_features: int) -> TreeShape:
     n_per_tree = parameters.resolve_max_features(booster.max_features_per_tree, n_features)
-    shape = parameters.resolve_shape(booster, n_per_tree)
-    return shape._replace(
-        # Drawing all of a tree's features is no draw, which the searches tell by this number.
-        n_drawn=n_features if shape.n_drawn == n_per_tree else shape.n_drawn,
-        features=constraints.resolve_features(booster.interaction_cst, booster._schema, n_per_tree),
-    )
+    features = constraints.resolve_features(booster.interaction_cst, booster._schema, n_per_tree)
+    return parameters.resolve_shape(booster, n_per_tree)._replace(features=features)

@@ -64,7 +64,8 @@ class Nodes:
     def spreads(self) -> NDArray[np.float64]:
         """As in Grove, for every node."""
         is_square = degree_of(self.criterion) == 2
-        return np.ldexp(np.sqrt(self.impurity) if is_square else self.impurity, self.exponent)
+        roots = np.sqrt(self.impurity) if is_square else self.impurity
+        return np.asarray(np.ldexp(roots, self.exponent))
 
     def risk_removed_by_feature(self, n_features: int) -> NDArray[np.float64]:
         risk = self.risk

@@ -30,13 +30,13 @@ class Traits:
     def __init__(self, rules: FeatureRules | None, signs: Signs | None) -> None:
         self.closes, self.confines = rules is not None, signs is not None
         self.rules = rules or FeatureRules(0 if signs is None else len(signs))
-        groups = self.rules.groups or (slice(None),)
+        groups = self.rules.groups or (range(self.rules.n_features),)
         shape = self.rules.n_features, layout.TRAIT_GROUPS + -(-len(groups) // 64)
         self._traits = np.zeros(shape, np.int64)
         self._traits[:, layout.SIGN] = 0 if signs is None else signs
         for number, group in enumerate(groups):
             word = self._traits[:, layout.TRAIT_GROUPS + number // 64]
-            word[group if isinstance(group, slice) else list(group)] |= np.int64(1) << number % 64
+            word[list(group)] |= np.int64(1) << number % 64
 
     def on(self, backend: Backend, n_trees: int, capacity: int, is_sparse: bool) -> Constraints:
         traits = backend.from_host(np.tile(self._traits, (n_trees, 1, 1)))

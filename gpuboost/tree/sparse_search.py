@@ -30,6 +30,7 @@ from gpuboost.ops.sparse_split import (
     spread_splits,
 )
 from gpuboost.tree.middles import MonotoneSplits
+from gpuboost.tree.orders import TreeShape
 from gpuboost.tree.searches import RowSearch
 
 
@@ -58,8 +59,11 @@ class SparseSearch:
 class SparseBinSearch(SparseSearch):
     """In the place of HistogramSearch."""
 
-    def __init__(self, backend: Backend, entries: Entries, n_drawn: int) -> None:
+    def __init__(self, backend: Backend, entries: Entries, shape: TreeShape) -> None:
         super().__init__(backend, entries)
+        # A node that takes all of its tree's features is spared a hash of every column.
+        takes_all = shape.features is not None and shape.n_drawn == shape.features.n_per_tree
+        n_drawn = self.n_features if takes_all else shape.n_drawn
         self.draws = self._draws_from(np.arange(self.n_features), n_drawn)
 
     def find_middles(self, growth: Growth, data: Statistics, parents: Array) -> None:

@@ -66,7 +66,7 @@ def test_sklearns_parameters_methods_and_attributes_are_there(kind):
         (gb.DecisionTreeRegressor, "ccp_alpha", -1),
         (gb.DecisionTreeRegressor, "min_impurity_decrease", np.nan),
         (gb.DecisionTreeRegressor, "min_weight_fraction_leaf", 0.6),
-        (gb.DecisionTreeRegressor, "monotonic_cst", [1, 0, 0]),
+        (gb.DecisionTreeRegressor, "monotonic_cst", [2, 0, 0]),
         (gb.DecisionTreeRegressor, "max_bins", 256),
         (gb.DecisionTreeClassifier, "class_weight", "balanced_subsample"),
         (gb.DecisionTreeClassifier, "class_weight", {0: -1}),
