@@ -281,6 +281,15 @@ def test_bad_constraints_are_refused_by_name(kind, parameters, message):
         kind(**parameters).fit(frame, y)
 
 
+def test_multi_output_trees_keep_to_groups_and_refuse_what_they_cannot_do():
+    X, y = wavy_table()
+    y, given = np.column_stack([y, -y]), {"multi_strategy": "multi_output_tree", "max_depth": 5}
+    assert max(map(len, all_paths(fit(X, y, interaction_cst="pairwise", **given)))) == 2
+    assert max(map(len, all_paths(fit(X, y, max_features_per_tree=1, **given)))) == 1
+    with pytest.raises(ValueError, match="monotonic_cst does not work"):
+        fit(X, y, monotonic_cst=SIGNS, **given)
+
+
 def test_a_tree_of_several_outputs_cannot_be_monotone():
     with pytest.raises(ValueError, match="multiple outputs"):
         gb.DecisionTreeRegressor(monotonic_cst=[1]).fit([[0], [1]], [[0, 1], [1, 2]])

@@ -199,7 +199,6 @@ def sources():
         constraints = {"monotonic_cst": [1, 0], "interaction_cst": "no_interactions"}
         for max_bins in (255, None):
             fit(*make_table(30, 2), max_bins=max_bins, device="cuda", **constraints)
-        place_levels(), order_levels()
     assert set(gpu.counts.kernels) == set(declared_kernels("".join(FILES.values())))
     return list(found)
 
