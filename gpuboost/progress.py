@@ -10,11 +10,13 @@ from contextvars import ContextVar
 from typing import Any
 
 DELAY_SECONDS = 3.0
+# Short enough for both scores to show in 80 columns.
+LAYOUT = "{unit} {n_fmt}/{total_fmt} |{bar}| {remaining} left{postfix}"
 
 
 class Progress:
-    def __init__(self, name: str, is_shown: bool) -> None:
-        self._options: dict[str, Any] = {"desc": name, "leave": False}
+    def __init__(self, is_shown: bool) -> None:
+        self._options: dict[str, Any] = {"bar_format": LAYOUT, "leave": False}
         self._due = time.monotonic() + DELAY_SECONDS if is_shown else None
         self._done, self._lock = 0, threading.Lock()
         self._bar: Any = None
@@ -48,14 +50,22 @@ _current: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 def expect(total: int, unit: str, done: int = 0) -> Progress:
     """The progress of the fit that this thread is in, which is about to take these steps."""
-    return (_current.get() or Progress("", is_shown=False)).expect(total, unit, done)
+    return (_current.get() or Progress(is_shown=False)).expect(total, unit, done)
+
+
+def write(line: str) -> None:
+    """Print above the bar."""
+    from tqdm import tqdm
+
+    with tqdm.external_write_mode(nolock=True):
+        print(line, flush=True)
 
 
 @contextmanager
 def watching(estimator: Any) -> Iterator[None]:
     """Only the outermost fit shows a bar, and not if it prints a report of its own."""
     is_shown = _current.get() is None and not getattr(estimator, "verbose", False) and _is_seen()
-    progress = Progress(type(estimator).__name__, is_shown)
+    progress = Progress(is_shown)
     token = _current.set(progress)
     try:
         yield

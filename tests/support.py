@@ -61,7 +61,7 @@ def column(values):
 
 def fit(X, y, weights=None, *, kind=None, arguments=None, **parameters):
     """A small seeded model: by default a regressor if `y` holds floats, else a classifier."""
-    is_float = "float" in str(y.dtype)
+    is_float = "float" in str(y.dtypes.iloc[0] if hasattr(y, "columns") else y.dtype)
     kind = kind or (gb.GradientBoostingRegressor if is_float else gb.GradientBoostingClassifier)
     defaults = {"n_estimators": 3, "random_state": 0, "device": "cpu"}
     return kind(**defaults | parameters).fit(X, y, weights, **arguments or {})

@@ -10,14 +10,19 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import gpu_of
-from gpuboost.backends.layout import Array
+from gpuboost.backends.layout import Array, key_limits
 from gpuboost.ensemble.class_losses import ClassLoss
 from gpuboost.ensemble.line_search import best_constants
 from gpuboost.ensemble.losses import Loss
 from gpuboost.ensemble.scores import Scorer
 from gpuboost.formulas import losses
+from gpuboost.formulas.fixed_point import magnitude
+from gpuboost.ops.elementwise import map_rows
+from gpuboost.ops.sums import exact_sum
 
 _RESULTS = "gradient", "hessian", "loss"
+# No leaf steps further than this times the largest gradient over the mean hessian.
+STEP_ALLOWANCE = 2.0
 
 
 class CustomLoss(Loss):
@@ -34,7 +39,7 @@ class CustomLoss(Loss):
     def __init__(self, function: Callable[..., Any], n_outputs: int) -> None:
         self.function, self.n_outputs = function, n_outputs
         self.value = losses.value_as_given
-        self._use_derivatives(losses.as_given)
+        self._use_derivatives(losses.with_least_hessian)
 
     def baseline(self, backend: Backend, y: Array, weights: Array | None) -> NDArray[np.float64]:
         zeros = backend.xp.zeros((self.n_outputs, y.shape[1]), dtype=backend.xp.float64)
@@ -42,7 +47,7 @@ class CustomLoss(Loss):
 
     def for_rows(self, backend: Backend, y: Array, weights: Array | None) -> Self:
         own, xp = copy.copy(self), backend.xp
-        own._y = self._hand_over(backend, y if y.dtype == xp.float64 else xp.astype(y, xp.int64))
+        own._y = y if y.dtype == xp.float64 else xp.astype(y, xp.int64)
         own._has_values = None
         return own
 
@@ -56,23 +61,28 @@ class CustomLoss(Loss):
 
     def value_inputs(self, backend: Backend, raw: Array, y: Array) -> tuple[Any, ...]:
         n_lines = 1 if self.is_joint else self.n_outputs
-        return (self._take_back(backend, self._call(backend, raw), 2, n_lines),)
+        values = self._take_back(backend, self._call(backend, raw), 2, n_lines)
+        self._check_finite(backend, (values,), _RESULTS[2:])
+        return (values,)
 
     def gradient_inputs(
         self, backend: Backend, raw: Array, y: Array, scratch: Array
     ) -> tuple[Any, ...]:
-        results = self._call(backend, raw)
+        xp, results = backend.xp, self._call(backend, raw)
         gradient, hessian = (self._take_back(backend, results, at, self.n_outputs) for at in (0, 1))
-        if backend.xp.all(hessian == 0.0) and backend.xp.any(gradient != 0.0):
+        peaks = self._check_finite(backend, (gradient, hessian), _RESULTS[:2])
+        curvatures = [exact_sum(backend, line, y.shape[1]) for line in xp.unstack(xp.abs(hessian))]
+        if not any(curvatures) and peaks[0].any():
             raise ValueError("A custom loss's hessian is 0 for every row: return 1 in its place.")
-        # Where a loss is not convex, the size of its curvature still gives a step downhill.
-        return gradient, backend.xp.abs(hessian)
+        # A leaf whose hessians all vanish, as outside Huber's delta, would step without bound.
+        slopes = np.where(peaks[0] > 0, np.array(curvatures) / peaks[0] / STEP_ALLOWANCE, 0.0)
+        return gradient, hessian, backend.from_host(slopes)
 
     def along(self, backend: Backend, raw: Array, y: Array, output: int) -> None:
         return None
 
     def _call(self, backend: Backend, raw: Array) -> tuple[Any, ...]:
-        results = self.function(self._y, self._hand_over(backend, raw))
+        results = self.function(self._hand_over(backend, self._y), self._hand_over(backend, raw))
         if not isinstance(results, tuple | list) or len(results) not in (2, 3):
             raise ValueError(
                 "A custom loss must return (gradient, hessian) or (gradient, hessian, loss); "
@@ -88,7 +98,7 @@ class CustomLoss(Loss):
         return by_row[0, :] if by_row.shape[0] == 1 else by_row.T
 
     def _take_back(self, backend: Backend, results: Any, at: int, n_lines: int) -> Array:
-        xp, given, name, n_rows = backend.xp, results[at], _RESULTS[at], self._y.shape[0]
+        xp, given, name, n_rows = backend.xp, results[at], _RESULTS[at], self._y.shape[1]
         array = xp.asarray(given) if gpu_of(given) is None else backend.receive(given)
         shape = (n_rows,) if n_lines == 1 else (n_rows, n_lines)
         is_constant = name == "hessian" and not array.ndim
@@ -97,9 +107,15 @@ class CustomLoss(Loss):
         lines = backend.empty((n_lines, n_rows), xp.float64)
         array = backend.to_float64(array)
         lines[...] = array.T if array.ndim == 2 else array
-        if not xp.all(xp.isfinite(lines)):
-            raise ValueError(f"A custom loss's {name} holds NaN or infinity.")
         return lines
+
+    def _check_finite(self, backend: Backend, lines: Any, names: Any) -> list[NDArray[np.float64]]:
+        """Returns the largest size in each line of each."""
+        peaks = [backend.to_host(map_rows(backend, magnitude, (x,), (), "max"))[0] for x in lines]
+        for name, own in zip(names, peaks, strict=True):
+            if own.max() >= key_limits(8)[0]:
+                raise ValueError(f"A custom loss's {name} holds NaN or infinity.")
+        return [own.view(np.float64) for own in peaks]
 
 
 class CustomClassLoss(CustomLoss, ClassLoss):

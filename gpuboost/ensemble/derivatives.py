@@ -90,7 +90,8 @@ class Derivatives:
         if (exponents := (peaks >> 52).tobytes()) != self._exponents:
             if peaks.max() >= key_limits(8)[0]:
                 raise ValueError(
-                    "The gradients overflowed float64: lower learning_rate, or scale y down."
+                    "The gradients overflowed float64: lower learning_rate, or scale y down. "
+                    "Under a log link, an offset must be the logarithm of the exposure."
                 )
             bits = np.array([self.wide_bits, NARROW_BITS, 0])[:, None, None]
             self._exponents, self.scales = exponents, Scales(*HOST.evaluate(scale_for, peaks, bits))

@@ -45,7 +45,8 @@ class Tweedie(Loss):
         means = np.array([exact_sum(backend, line, divisor) for line in backend.xp.unstack(y)])
         if not means.all():
             raise ValueError(
-                f"loss={self.name!r} needs a target above 0 in each output; y holds only zeros."
+                f"loss={self.name!r} needs a target above 0 in each output; "
+                "the rows trained on have only zeros."
             )
         return np.asarray(HOST.evaluate(log, means))
 

@@ -59,7 +59,11 @@ class Validation:
     def has_stalled(self) -> bool:
         """Whether the last ``patience`` rounds bettered the best score by no more than ``tol``."""
         patience, least = self.rule.patience or len(self._least), self._least
-        return len(least) > patience and least[-1] + self.rule.tol >= least[-1 - patience]
+        if len(least) <= patience:
+            return False
+        # Or a target in small units would stop the fit at once.
+        first = next(abs(score) for score in self.scores if not math.isnan(score))
+        return least[-1] + self.rule.tol * min(first, 1.0) >= least[-1 - patience]
 
     def _measure(self) -> float:
         if math.isnan(score := self.measure(self.raw)):

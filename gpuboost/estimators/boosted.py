@@ -44,8 +44,8 @@ class GradientBoosting(Features, Estimator):
     _rules: ClassVar[dict[str, parameters.Rule]] = SHARED_RULES
     # Those that ``_make_loss`` needs, beside ``loss``.
     _loss_parameters: ClassVar[tuple[str, ...]] = ()
-    # In a copy for a scorer: its table, and that table's raw scores on the host.
-    _known_scores: tuple[Any, NDArray[np.float64]] | None = None
+    # In a copy for a scorer: its table, that table's raw scores, and whether those hold offsets.
+    _known_scores: tuple[Any, NDArray[np.float64], bool] | None = None
 
     def fit(
         self,
@@ -223,9 +223,13 @@ class GradientBoosting(Features, Estimator):
 
     def _predict(self, X: Any, finish: Finish, offset: Any = None) -> Array:
         """Apply ``finish`` to the raw scores [K, N], and return its result where ``X`` lies."""
-        if self._known_scores is not None and X is self._known_scores[0] and offset is None:
-            with HostBackend() as host:
-                return finish(host, self._known_scores[1].copy())
+        if self._known_scores is not None and offset is None:
+            table, raw, has_offsets = self._known_scores
+            if X is table:
+                with HostBackend() as host:
+                    return finish(host, raw.copy())
+            if has_offsets:
+                raise ValueError("With offsets, a scorer must predict on the very X that it gets.")
         given, X = X, self._check_for_prediction(X)
         forest, shifts = self.forest_, self._host_shifts(given, X, offset)
 

@@ -47,8 +47,8 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
         "cross_entropy" ``y`` holds probabilities: that of class 1, or a column for each class.
         A function ``loss(y, raw)`` gets class numbers and raw scores, and returns each row's
         gradient and hessian, and perhaps its loss.
-    class_weight : dict, list of dicts, "balanced" or None, default=None
-        Multiplies each row's weight. With several labels, it is the product of a dict for each.
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies each row's weight. ``y`` must be one column of classes.
     {shared}
     classes_ : ndarray (classes,), or (labels, 2)
         The classes, sorted.
@@ -198,7 +198,7 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
             n_outputs, classes = 1, np.arange(max(2, len(columns)))
             y = _probabilities_in(backend, columns, "y")
         else:
-            n_outputs, (classes, y) = len(columns), _classes_in(backend, columns, at_least=2)
+            n_outputs, (classes, y) = len(columns), _classes_in(backend, columns, "y")
         if n_outputs > 1 and len(classes) > 2:
             raise ValueError(
                 f"A y of several columns must hold the same two classes in all; it has "
@@ -222,7 +222,7 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
                 check_width(columns, len(known))
             return _probabilities_in(backend, columns, "y_val")
         check_width(columns, self.n_outputs_)
-        classes, y = _classes_in(backend, columns, at_least=1)
+        classes, y = _classes_in(backend, columns, "y_val")
         places = [np.flatnonzero(known == classes[at : at + 1]) for at in range(len(classes))]
         if strangers := [label for label, at in zip(classes, places, strict=True) if not len(at)]:
             raise ValueError(f"y_val holds classes that y lacks: {', '.join(map(str, strangers))}.")
@@ -250,18 +250,20 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
     def _weigh(self, backend: Backend, rows: Rows) -> Rows:
         if self.class_weight is None:
             return rows
-        if self.loss == "cross_entropy":
-            raise ValueError("class_weight needs classes, not probabilities: use sample_weight.")
-        xp, classes = backend.xp, [self._classes] * self.n_outputs_
-        channels = xp.astype(rows.y, xp.int64) + 2 * xp.arange(self.n_outputs_)[:, None]
-        outputs = Outputs(channels, tuple(map(len, classes)))
+        if not self._has_one_label:
+            raise ValueError(
+                "class_weight needs one column of classes. For probabilities use sample_weight, "
+                "and to weigh each label apart sklearn.multioutput.MultiOutputClassifier."
+            )
+        outputs, classes = Outputs(rows.y, (self.n_classes_,)), [self.classes_]
         factors = weigh_classes(backend, outputs, classes, self.class_weight, rows.weights)
         return rows.times(backend, factors, "class_weight")
 
     def _check_weighted(self, backend: Backend, y: Array) -> None:
         if self._has_one_label and backend.xp.all(y == y[0, 0]):
+            name = "sample_weight" if self.class_weight is None else "class_weight or sample_weight"
             raise ValueError(
-                f"sample_weight is zero for all but one class, {self.classes_[int(y[0, 0])]}; "
+                f"{name} is zero for all but one class, {self.classes_[int(y[0, 0])]}; "
                 "a classifier needs at least two."
             )
 
@@ -296,12 +298,17 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
         return constant_classifier(self._init, self.forest_.baseline, self.n_features_in_)
 
 
-def _classes_in(
-    backend: Backend, columns: list[Array], at_least: int
-) -> tuple[NDArray[Any], Array]:
+def _classes_in(backend: Backend, columns: list[Array], name: str) -> tuple[NDArray[Any], Array]:
     """The sorted classes of all the columns, and their numbers [columns, N]."""
     labels = columns[0] if len(columns) == 1 else np.concat([on_host(each) for each in columns])
-    classes, numbers = inputs.encode_labels(backend, labels, at_least)
+    try:
+        classes, numbers = inputs.encode_labels(backend, labels, at_least=1 + (name == "y"))
+    except ValueError as error:
+        if "continuous" in str(error):
+            raise ValueError(f"{error} Probabilities need loss='cross_entropy'.") from error
+        if name == "y":
+            raise
+        raise ValueError(f"{name} cannot be used: {error}") from error
     return classes, backend.xp.reshape(numbers, (len(columns), -1))
 
 

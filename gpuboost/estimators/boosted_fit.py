@@ -25,7 +25,7 @@ from gpuboost.estimators.boosted_report import Report
 from gpuboost.estimators.boosted_rows import Given, Rows, read_offset
 from gpuboost.estimators.boosted_start import find_baseline, first_scores, fit_init, scores_so_far
 from gpuboost.estimators.boosted_trees import tree_settings
-from gpuboost.estimators.callbacks import Round, check_callbacks, end_early
+from gpuboost.estimators.callbacks import Round, call_all, check_callbacks, end_early
 from gpuboost.estimators.notices import warn
 from gpuboost.estimators.placement import fitting_backend, sorting_backend
 
@@ -111,6 +111,7 @@ class Fit:
         keeps_seed = self.resumed and not isinstance(model.random_state, int | np.integer)
         seed = model._stints[-1].seed if keeps_seed else parameters.resolve_seed(model.random_state)
         if given_val is not None:
+            given_val.check_columns_of_y(given)
             try:
                 X = inputs.check_table(model, given_val.X, fitting=False)
             except ValueError as error:
@@ -198,11 +199,11 @@ class Fit:
         """The scorer gets a copy of the model that knows its predictions for these rows."""
         model, backend = self.model, self.backend
         scorer, frame = check_scoring(model, model.scoring), native_frame(table)
-        if held.positions is not None and frame is None:
-            X = on_host(held.X)
-            table = X if model._schema.is_plain else handover.ReadTable(X, model._schema)
+        if held.positions is not None and frame is None and not model._schema.recoded:
+            table = on_host(held.X)
         elif held.positions is not None:
-            table = handover.take_rows(frame, held.positions)
+            whole = np.array(on_host(table), object) if frame is None else frame
+            table = handover.take_rows(whole, held.positions)
         y, keywords = model._scorer_arguments(backend.to_host(held.y))
         if held.weights is not None:
             keywords["sample_weight"] = held.host_weights(backend)
@@ -211,8 +212,14 @@ class Fit:
             own = copy.copy(model)
             if hasattr(self, "booster"):
                 self._fitted(own, cuts=False)
-            own._known_scores = table, backend.to_host(raw)
-            return float(scorer(own, table, y, **keywords))
+            own._known_scores = table, backend.to_host(raw), held.offset is not None
+            try:
+                return float(scorer(own, table, y, **keywords))
+            except TypeError as error:
+                if "sample_weight" not in str(error):
+                    raise
+                message = "The validation rows have weights, so scoring must take sample_weight."
+                raise ValueError(message) from error
 
         return measure
 
@@ -228,8 +235,7 @@ class Fit:
             bar.advance(1, state.describe_scores)
             if report is not None:
                 report.add_round(number, booster.scores[-1])
-            # A list, since every callback sees the round, whichever of them ends the fit.
-            if any([*(each(state) for each in self.callbacks), self._tell_monitor(number)]):
+            if call_all(self.callbacks, state) | bool(self._tell_monitor(number)):
                 return end_early(self.callbacks, state)
 
     def _tell_monitor(self, number: int) -> Any:

@@ -70,7 +70,7 @@ SHARED_PARAMETERS = f"""learning_rate : float, default=0.1
         The share of the rows, or of each class, that ``n_iter_no_change`` holds out if ``fit``
         gets no ``X_val``.
     tol : float, default=1e-4
-        See ``n_iter_no_change``.
+        See ``n_iter_no_change``. It is a share of the first score, if that is below 1 in size.
     scoring : "loss", str, callable or None, default="loss"
         What the validation rows are judged by: the loss, a scikit-learn scorer or its name, or
         with None the ``score`` method.

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.backends.sparse import SparseTable
+from gpuboost.data.sources import series_of
 from gpuboost.estimators import handover, inputs
 
 
@@ -31,6 +32,15 @@ class Given(NamedTuple):
         if (given.offset is None) != (options.get("offset") is None):
             raise ValueError("Validation rows need offset_val if, and only if, offset is given.")
         return given
+
+    def check_columns_of_y(self, training: "Given") -> None:
+        """They are matched by position, so two frames must not disagree."""
+        own, known = (
+            [each.name for each in series_of(y) if hasattr(each, "name")]
+            for y in (self.y, training.y)
+        )
+        if own != known and set(own) == set(known):
+            raise ValueError(f"y_val has the columns {own}, but y has them in the order {known}.")
 
 
 class Rows(NamedTuple):

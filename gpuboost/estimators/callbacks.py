@@ -1,6 +1,7 @@
 """Functions that a booster calls after each round."""
 
 import logging
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from gpuboost import progress
 from gpuboost.estimators import parameters
 
 
@@ -41,10 +43,9 @@ class Round:
         return self._make()
 
     def describe_scores(self) -> str:
-        text = f"train {self.train_score:.6g}"
-        if self.validation_score is None:
-            return text
-        return f"{text}, validation {self.validation_score:.6g}"
+        scores = {"train": self.train_score, "validation": self.validation_score}
+        known = ((name, x) for name, x in scores.items() if x is not None and not math.isnan(x))
+        return ", ".join(f"{name} {score:.6g}" for name, score in known)
 
 
 Callback = Callable[[Round], Any]
@@ -92,7 +93,7 @@ class LogScores(_Periodic):
     def act(self, state: Round) -> None:
         line = f"round {state.number}: {state.describe_scores()}"
         if self.logger is None:
-            print(line, flush=True)
+            progress.write(line)
         else:
             self.logger.info(line)
 
@@ -118,6 +119,12 @@ class Checkpoint(_Periodic):
 
     def act(self, state: Round) -> None:
         state.model.save(self.path)
+
+
+def call_all(callbacks: list[Callback], state: Round) -> bool:
+    """Whether any asks to stop. What else they return, such as a count of bytes, means nothing."""
+    answers = [each(state) for each in callbacks]
+    return any(parameters.BOOLEAN.accepts(answer) and answer for answer in answers)
 
 
 def end_early(callbacks: list[Callback], state: Round) -> None:

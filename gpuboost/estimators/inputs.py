@@ -111,7 +111,8 @@ def check_column(values: Any, name: str, n_rows: int) -> Array:
     if column.ndim != 1:
         raise ValueError(f"{name} should be a 1d array; got shape {column.shape}.")
     if column.shape[0] != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but {name} has {column.shape[0]} values.")
+        table = "X_val" if name.endswith("_val") else "X"
+        raise ValueError(f"{table} has {n_rows} rows, but {name} has {column.shape[0]} values.")
     if column.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
     return column

@@ -36,6 +36,13 @@ def as_given(xp: Namespace, gradient: Floats, hessian: Floats) -> tuple[Floats, 
     return gradient, hessian
 
 
+def with_least_hessian(
+    xp: Namespace, gradient: Floats, hessian: Floats, per_gradient: Floats
+) -> tuple[Floats, Floats]:
+    """Where a loss is not convex, the size of its curvature still gives a step downhill."""
+    return gradient, maximum(xp, xp.abs(hessian), xp.abs(gradient) * per_gradient)
+
+
 def value_as_given(xp: Namespace, value: Floats) -> Floats:
     return value
 

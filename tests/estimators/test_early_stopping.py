@@ -55,6 +55,20 @@ def test_an_inner_split_stops_and_keeps_the_best_round(tol):
     assert_array_equal(model.predict(X), stages[n_kept - 1])
 
 
+def test_a_target_in_small_units_does_not_stop_the_fit_sooner():
+    small, tiny = (
+        fit(X, Y * unit, n_iter_no_change=3, n_estimators=99) for unit in (2**-6, 2**-60)
+    )
+    assert small.n_estimators_ == tiny.n_estimators_ > 10
+
+
+def test_what_a_scorer_cannot_do():
+    with pytest.raises(ValueError, match="scoring must take sample_weight"):
+        fit(X, Y, WEIGHTS, n_iter_no_change=2, scoring=lambda model, X, y: 0)
+    with pytest.raises(ValueError, match="the very X"):
+        fit(X, labels(Y), n_iter_no_change=2, scoring=own_scorer, arguments={"offset": Y})
+
+
 def test_validation_rows_alone_give_a_curve_and_keep_every_round():
     arguments = VALIDATION | {"sample_weight_val": WEIGHTS[:150]}
     model = fit(X, Y, arguments=arguments, **OVERFITS)
@@ -189,6 +203,12 @@ def test_inside_a_pipeline_and_a_search():
         (Y, VALIDATION | {"y_val": np.c_[Y_VAL, Y_VAL]}, "y_val has 2 column"),
         (Y, VALIDATION | {"X_val": X_VAL[:, :2]}, "X_val.* 2 features"),
         (Y, VALIDATION | {"sample_weight_val": -(Y_VAL**2)}, "sample_weight_val must not be"),
+        (
+            pd.DataFrame({"a": Y, "b": Y}),
+            VALIDATION | {"y_val": pd.DataFrame({"b": Y_VAL, "a": Y_VAL})},
+            "in the order",
+        ),
+        (labels(Y), VALIDATION | {"y_val": Y_VAL * np.nan}, "y_val cannot be used"),
         (labels(Y), VALIDATION | {"y_val": ["new"] * 150}, "classes that y lacks: new"),
         (labels(Y), VALIDATION | {"y_val": [1] * 150}, "classes that y lacks: 1"),
     ],

@@ -29,6 +29,11 @@ def test_a_callback_sees_the_scores_and_the_model_and_can_stop_the_fit():
     assert_array_equal([each.predict(X) for each in models], list(model.staged_predict(X)))
 
 
+def test_only_true_stops_a_fit():
+    callbacks = [lambda state: state.number, lambda state: Y]
+    assert fit(X, Y, arguments={"callbacks": callbacks}).n_estimators_ == 3
+
+
 def test_scores_are_logged_up_to_the_last_round(caplog):
     callbacks = [gb.LogScores(2, logging.getLogger("fit"))]
     with caplog.at_level(logging.INFO):
@@ -92,8 +97,7 @@ def shown(model, stream, monkeypatch, delay=0):
 @pytest.mark.parametrize("name", ["GradientBoosting", "RandomForest", "AdaBoost", "Bagging"])
 def test_a_long_fit_shows_a_bar(name, stream, monkeypatch):
     text = shown(getattr(gb, f"{name}Regressor")(n_estimators=7), stream(), monkeypatch)
-    assert f"{name}Regressor: " in text
-    assert "/7 " in text
+    assert "/7 |" in text
     assert "train " in text or name != "GradientBoosting"
 
 

@@ -139,12 +139,13 @@ def test_groups_of_zeros_stay_finite():
         ({"loss": "cross_entropy"}, AMOUNTS, "from 0 to 1"),
         (SOFT, CLASSES, "from 0 to 1; y holds 2"),
         (SOFT, SHARES * 0.9, "add up to 1"),
-        (SOFT | {"class_weight": "balanced"}, CHANCES, "class_weight needs classes"),
+        (SOFT | {"class_weight": "balanced"}, CHANCES, "class_weight needs one column"),
         (
             {"loss": "poisson", "init": DummyRegressor(strategy="constant", constant=0)},
             COUNTS,
             "init",
         ),
+        ({"kind": gb.GradientBoostingClassifier}, CHANCES, "need loss='cross_entropy'"),
         ({"alpha": [0.1, 0.9]}, Y, "needs loss='quantile'"),
         ({"arguments": {"offset": OFFSET[1:]}}, Y, "offset has 299"),
         ({"arguments": {"offset": OFFSET + np.inf}}, Y, "offset contains infinity"),
@@ -232,9 +233,24 @@ def test_a_custom_loss_can_restate_a_built_in_one(y, loss, update):
 def test_a_custom_loss_may_write_to_its_scores_and_curve_downwards():
     def rude(y, raw):
         raw -= y
+        y[...] = 0
         return raw.astype(np.float32).tolist(), -np.ones(len(y), int)
 
     assert_allclose(fit(X, Y, loss=rude).predict(X), fit(X, Y).predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("update", UPDATES[:2])
+@pytest.mark.parametrize("unit", [3.0, 10.0])
+def test_a_custom_loss_whose_hessians_vanish_still_learns(unit, update):
+    def huber(y, raw):
+        return np.clip(raw - y, -1, 1), (abs(raw - y) < 1) * 1.0
+
+    def pseudo_huber(y, raw):
+        root = np.sqrt(1 + (raw - y) ** 2)
+        return (raw - y) / root, root**-3
+
+    for loss in (huber, pseudo_huber):
+        assert fit(X, Y * unit, loss=loss, update=update, n_estimators=60).score(X, Y * unit) > 0.75
 
 
 def test_a_custom_loss_gets_arrays_of_the_device_that_was_asked_for(target):
