@@ -59,6 +59,8 @@ class VectorRounds(Rounds):
         self.derivatives = Derivatives(backend, loss, y, newton, weights is not None)
         # A leaf may have a single, badly misjudged row of a class, so every update needs the guard.
         self.derivatives.leaf_hessian = loss.newton_hessian
+        if trees.min_hessian:  # a limit on the true hessians
+            self.derivatives.split_hessian = loss.hessian
         # A penalty pulls towards 0, so then the values cannot be shifted.
         self.sketch = Sketch(self.derivatives, settings.sketch_size, centred=not trees.l2)
         min_split = max(trees.min_samples_split, 2 * trees.min_samples_leaf)
@@ -96,7 +98,8 @@ class VectorRounds(Rounds):
         if self.settings.trees.ccp_alpha:
             grown = self._prune(grown, self._totals(grown, sums))
         totals = self._totals(grown, sums)
-        values = self._steps(raw, grown, leaves, totals) * self.settings.learning_rate
+        steps, cap = self._steps(raw, grown, leaves, totals), self.settings.trees.max_step
+        values = np.minimum(np.maximum(steps, -cap), cap) * self.settings.learning_rate
         add_vector_leaves(backend, raw, leaves, backend.from_host(values.T.copy()))
         self._finished.append(self._as_trees(grown, values, totals))
 
@@ -114,6 +117,8 @@ class VectorRounds(Rounds):
             least = trees.min_impurity_decrease * sketch.n_outputs * (1 - 2.0**-48)
             ratio = sketch.gradient_unit / sketch.hessian_unit
             limits[:, layout.MIN_GAIN] = least and least * ratio * ratio * total
+        least = min(trees.min_hessian * sketch.hessian_unit * (1 - 2.0**-40), 2.0**62)
+        limits[:, layout.MIN_WEIGHT] = np.maximum(limits[:, layout.MIN_WEIGHT], least)
         return limits
 
     def _sum_by_label(self, leaves: Array, n_labels: int) -> NDArray[np.int64]:
@@ -146,12 +151,16 @@ class VectorRounds(Rounds):
         self, raw: Array, grown: Grown, leaves: Array, totals: _Totals
     ) -> NDArray[np.float64]:
         """[labels, K]"""
-        backend, loss = self.backend, self.loss
+        backend, loss, trees = self.backend, self.loss, self.settings.trees
+        kept = np.ones(1)
+        if trees.l1:  # the share of each gradient that the soft threshold leaves
+            taken = trees.l1 * self.derivatives.scales.wide[GRADIENT] / np.abs(totals.gradient)
+            kept = np.where(taken < 1, 1 - taken, 0.0)
         if not isinstance(loss, RobustLoss):
-            return loss.limit_steps(self._descents(totals, totals.hessian + self.settings.trees.l2))
+            return loss.limit_steps(self._descents(totals, totals.hessian + trees.l2) * kept)
         given = raw, self.y, self.bag, leaves, grown.merged_labels(backend), totals.n_rows > 0
         outputs = (slice(at, at + 1) for at in range(loss.n_outputs))
-        return np.column_stack([loss.leaf_steps(backend, own, *given) for own in outputs])
+        return np.column_stack([loss.leaf_steps(backend, own, *given) for own in outputs]) * kept
 
     def _prune(self, grown: Grown, totals: _Totals) -> Grown:
         """By the errors of all outputs, which the leaves' sums give, and not of the sketch."""
@@ -178,6 +187,7 @@ def _refuse_what_cannot_apply(settings: Settings, forest: Forest) -> None:
         raise ValueError(CHANGED_STRATEGY)
     refused = {
         'update="line_search"': settings.update == "line_search",
+        "monotonic_cst": settings.trees.signs is not None,
         "min_impurity_split": settings.trees.min_impurity_split > 0,
     }
     for name, is_set in refused.items():

@@ -43,7 +43,6 @@ def tree_settings(booster: Any, size: tuple[int, int], weight_exponent: int) -> 
     signs = constraints.resolve_signs(booster.monotonic_cst, booster._schema)
     if signs is not None:
         constraints.refuse_multiclass(n_classes)
-    _check_strategy(booster, signs is not None)
     # The hessians of more than two classes carry Friedman's factor, which the limit is not to see.
     factor = n_classes / (n_classes - 1) if n_classes > 2 else 1.0
     penalties = booster.l2_regularization, booster.l1_regularization, booster.min_hessian_leaf
@@ -63,23 +62,6 @@ def tree_settings(booster: Any, size: tuple[int, int], weight_exponent: int) -> 
         max_step=float(booster.max_step or np.inf),
         signs=signs,
     )
-
-
-def _check_strategy(booster: Any, is_monotone: bool) -> None:
-    """These judge a split by one output's values, and a multi-output tree sees only a sketch."""
-    if (
-        getattr(booster, "multi_strategy", None) != "multi_output_tree"
-        or booster._loss.n_outputs == 1
-    ):
-        return
-    names = "l1_regularization", "min_hessian_leaf", "max_step"
-    if (
-        given := [name for name in names if getattr(booster, name)]
-        + ["monotonic_cst"] * is_monotone
-    ):
-        raise ValueError(
-            f'{given[0]} does not work with multi_strategy="multi_output_tree": drop one of them.'
-        )
 
 
 def _shape(booster: Any, n_features: int) -> TreeShape:

@@ -44,6 +44,8 @@ CONTROLS = {
     "max_features": 3,
     "min_samples_leaf": 4,
     "l2_regularization": 0.5,
+    "l1_regularization": 0.1,
+    "min_hessian_leaf": 0.5,
     "update": "newton",
 }
 
@@ -156,6 +158,25 @@ def test_a_leaf_takes_each_class_s_own_guarded_newton_step(update):
         assert_allclose(steps, -sums[0] / (sums[1] + 0.3), atol=1e-9)
 
 
+def test_l1_and_the_cap_act_on_each_output_s_step():
+    options = {"l1_regularization": 9.0, "max_step": 2.0, "n_estimators": 1, "init": "zero"}
+    found = []
+    for rows, steps in leaves_of(fit("amounts", WEIGHTS, **options), 0):
+        total = WEIGHTS[rows] @ AMOUNTS[rows]
+        left = np.sign(total) * np.maximum(np.abs(total) - 9, 0)
+        assert_allclose(steps, np.clip(left / WEIGHTS[rows].sum(), -2, 2), atol=1e-9)
+        found += np.abs(steps).round(9).tolist()
+    assert {0, 2} < set(found)
+
+
+def test_the_least_hessian_is_of_the_mean_over_the_outputs():
+    def least(limit):
+        model = fit("classes", min_hessian_leaf=limit, max_depth=6, n_estimators=1, init="zero")
+        return min(rows.sum() for rows, _ in leaves_of(model, 0)) * (1 / 7) * (6 / 7)
+
+    assert least(0.0) < 2.0 <= least(2.0) < 2.5
+
+
 def test_a_pickle_holds_the_whole_model():
     model = fit("classes")
     assert_alike(pickle.loads(pickle.dumps(model)), model)
@@ -237,10 +258,13 @@ def test_many_classes_with_no_penalty_are_learned_as_well_as_by_a_tree_for_each(
     assert losses[0] < 1.05 * losses[1]
 
 
-@pytest.mark.parametrize("refused", [{"update": "line_search"}, {"min_impurity_split": 0.1}])
+@pytest.mark.parametrize(
+    "refused",
+    [{"update": "line_search"}, {"min_impurity_split": 0.1}, {"monotonic_cst": [1, 0, 0, 0]}],
+)
 def test_what_cannot_apply_is_refused_by_name(refused):
     with pytest.raises(ValueError, match=f"{next(iter(refused))}.*multi_output_tree"):
-        fit("classes", **refused)
+        fit("amounts", **refused)
 
 
 @pytest.mark.parametrize("step", [1, -1])
