@@ -26,7 +26,10 @@ from gpuboost.formulas.losses import MAX_NEWTON_STEP
 
 LN2 = LN2_HIGH + LN2_LOW
 # Added to a pair's distance, so that close pairs count for more but ties not for everything.
-LEAST_DISTANCE = 0.1
+LEAST_DISTANCE = 0.03
+# Two rows in one leaf move together, so their pair's hessian only shortens its step. This share of
+# the hessians counts. It and the distance were chosen by held-out NDCG.
+HESSIAN_SHARE = 0.75
 # Keeps the square of a sum of odds finite. Two rows beyond it on one side count as tied.
 MAX_LOG_ODDS = 300.0
 # The discounts of this many places add up to under 2**10, which ``top_gain`` leaves room for.
@@ -106,7 +109,8 @@ def in_units(xp: Namespace, steps: Ints, unit: Floats) -> Floats:
 
 def row_derivatives(xp: Namespace, gradient: Floats, hessian: Floats) -> tuple[Floats, Floats]:
     """The hessian gets the floor that log loss has."""
-    return gradient, maximum(xp, hessian, xp.abs(gradient) * (1 / MAX_NEWTON_STEP))
+    floor = xp.abs(gradient) * (1 / MAX_NEWTON_STEP)
+    return gradient, maximum(xp, hessian * HESSIAN_SHARE, floor)
 
 
 def tied_gain(xp: Namespace, total: Ints, n_tied: Ints, own_discount: Floats) -> Ints:

@@ -166,6 +166,21 @@ def test_a_saved_model_answers_the_same_and_goes_on_to_the_same_bits(tmp_path):
     assert not hasattr(model, "oob_score_")
 
 
+def test_a_badly_misranked_pair_takes_a_bounded_step():
+    model = ranker(n_estimators=1, learning_rate=1, min_samples_leaf=1)
+    model.fit([[0], [1]], [0, 1], qid=[0, 0], offset=[20, 0])
+    assert model.predict([[0], [1]]) == pytest.approx([-8, 8])
+
+
+def test_constraints_hold():
+    model = fit(n_estimators=10, monotonic_cst=[0, -1, 0, 0], interaction_cst=[[0], [1, 2, 3]])
+    first, second = np.eye(4)[:2]
+    steps = np.diff([model.predict(X + shift * second) for shift in range(-3, 4)], axis=0)
+    assert steps.min() < 0 == steps.max()
+    changes = [model.predict(start + first) - model.predict(start) for start in (X, X + second)]
+    np.testing.assert_allclose(*changes, atol=1e-12)
+
+
 def test_a_callback_can_stop_the_fit():
     model = ranker(n_estimators=9).fit(X, y, qid=qid, callbacks=[lambda state: state.number == 3])
     assert_same_model(model, fit())
