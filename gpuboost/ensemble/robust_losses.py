@@ -135,13 +135,9 @@ class Quantile(RobustLoss):
         If boosting starts at a common target, such as a 0 that most rows have, that would hide
         the rows above it from every tree. Then an exact row has no gradient.
         """
-        own, levels, xp = copy.copy(self), self.output_levels, backend.xp
+        own, levels = copy.copy(self), self.output_levels
         starts = self._targets(backend, y, weights).quantiles(backend, levels)
-        by_row = xp.ones(y.shape[1], dtype=xp.float64) if weights is None else weights
-        tied = xp.unstack(xp.where(y == starts[:, None], by_row, 0.0))
-        shares = np.array([exact_sum(backend, own, 1) for own in tied]) / exact_sum(
-            backend, by_row, 1
-        )
+        shares = _shares_of(backend, y == starts[:, None], weights)
         is_common = shares > COMMON_SHARE * np.minimum(levels, 1 - levels)
         slopes = 1 - levels, levels, np.where(is_common, 0.0, -levels)
         own.constants = tuple(backend.from_host(self.factor * each) for each in slopes)
@@ -175,9 +171,18 @@ class Huber(RobustLoss):
         return own
 
     def start_round(self, backend: Backend, raw: Array, y: Array, weights: Array | None) -> None:
-        """Each output gets its own delta."""
-        shares = np.full(self.n_outputs, self.share)
-        self.constants = (self._errors._replace(raw=raw).quantiles(backend, shares, absolute=True),)
+        """Each output gets its own delta.
+
+        A delta of 0 would end all learning, so then ``share`` is of the errors that are not 0.
+        """
+        errors, shares = self._errors._replace(raw=raw), np.full(self.n_outputs, self.share)
+        deltas = errors.quantiles(backend, shares, absolute=True)
+        self._deltas = backend.to_host(deltas)
+        if not self._deltas.all():
+            exact = np.where(self._deltas == 0, _shares_of(backend, y == raw, weights), 0.0)
+            deltas = errors.quantiles(backend, exact + (1 - exact) * shares, absolute=True)
+            self._deltas = backend.to_host(deltas)
+        self.constants = (deltas,)
 
     def _steps(self, backend: Backend, outputs: slice, leaves: Leaves) -> NDArray[np.float64]:
         """Friedman's: the median, and one step of clipped least squares from there."""
@@ -192,8 +197,16 @@ class Huber(RobustLoss):
         by_label = sum_by_leaf(backend, clipped_error, inputs, rows.leaves, len(group_of))
         sums = np.zeros((len(output_of), 2), np.int64)
         np.add.at(sums, group_of, backend.to_host(by_label))
-        units = HOST.evaluate(unit_for, backend.to_host(deltas))[output_of]
+        units = HOST.evaluate(unit_for, self._deltas)[output_of]
         return np.asarray(backend.to_host(medians) - sums[:, 0] / sums[:, 1] / units)
+
+
+def _shares_of(backend: Backend, chosen: Array, weights: Array | None) -> NDArray[np.float64]:
+    """Of the weight, for each line of bool[K, N]."""
+    xp = backend.xp
+    weights = xp.ones(chosen.shape[1], dtype=xp.float64) if weights is None else weights
+    sums = [exact_sum(backend, line, 1) for line in xp.unstack(xp.where(chosen, weights, 0.0))]
+    return np.asarray(np.divide(sums, exact_sum(backend, weights, 1)))
 
 
 def _tree_of_label(backend: Backend, leaves: Array, n_labels: int) -> NDArray[np.int64]:

@@ -113,6 +113,16 @@ def test_a_target_that_most_rows_share_hides_no_others(sign, alpha):
     assert mean_pinball_loss(y, model.predict(X), alpha=alpha) < 0.3 * at_first
 
 
+def test_huber_learns_a_target_that_is_nearly_always_zero():
+    X, Y, weights = make_outputs(300)
+    Y[:, 1] = 5.0 * (X[:, 2] > 1.6)
+    assert 0 < np.average(Y[:, 1] > 0, weights=weights) < 0.1
+    options = {"loss": "huber", "learning_rate": 0.5}
+    model = fit(X, Y, weights, **options)
+    assert abs(model.predict(X) - Y)[:, 1].max() < 1
+    assert_same_bits(model.predict(X)[:, 0], fit(X, Y[:, 0], weights, **options).predict(X))
+
+
 def test_hubers_score_is_the_mean_over_outputs_with_a_delta_for_each():
     X, Y, weights = make_outputs(300)
     model = fit(X, Y, weights, loss="huber", n_estimators=2)
@@ -147,6 +157,7 @@ def test_sparse_tables_give_the_dense_model(max_bins):
 def test_levels_and_outputs_have_the_same_bits(target):
     X, Y, weights = make_outputs(200)
     options = {"n_estimators": 2, "subsample": 0.7, **TREES["best-first"]}
+    Y = np.column_stack([Y, X[:, 2] > 1.8])  # whose first delta would be 0
     assert_matches_numpy(target, X, Y, weights, loss="huber", **options)
     assert_matches_numpy(target, X, np.round(Y[:, 0]), loss="quantile", alpha=LEVELS, **options)
 
