@@ -12,7 +12,7 @@ from gpuboost.ops.elementwise import map_rows
 from gpuboost.ops.vector_leaves import sum_outputs
 
 # Each line costs as much search as the last, and gains less.
-DEFAULT_SIZE = 4
+DEFAULT_SIZE = 8
 
 
 class Sketch:
