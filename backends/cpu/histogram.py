@@ -40,6 +40,8 @@ MIN_PIECE_ROWS = 2048
 PART_ROWS = 2**15
 SMALL_JOB_ROWS = 2**13
 MIN_GROUP_BUNDLES = 10
+# Picking a bundle's byte costs more than taking the next, so it pays only up to this share of them.
+MOST_PICKED = 0.625
 
 # For each number of planes, the plane that each word of a cell sums. A vector cannot have three.
 _WORDS = {1: (0,), 2: (0, 1), 3: (0, 1, 2, 2)}
@@ -115,15 +117,19 @@ def _sum_piece(
     spare = pointer(picks, GROUP_BUNDLES)
     for at in range(n_bundles):
         picks[at] = first + at
+    n_all = n_bundles
     if rules is not None:
-        n_bundles = _pick_open(picks, n_bundles, bundling, guide_of(rules, number, node[TREE]))
+        n_bundles = _pick_open(picks, n_all, bundling, guide_of(rules, number, node[TREE]), spare)
 
     for done in range(0, size if n_bundles else 0, PACKED_ROWS):
         for at in range(n_bundles):
             for word in range(count_cells(bundling, picks[at]) * len(words)):
                 cells[at * stride + word] = 0
         span = begin + done, begin + min(done + PACKED_ROWS, size)
-        _add_span(cells, picks, n_bundles, node, span, source, recast(spare, np.int32), rules)
+        if n_bundles == n_all:
+            _add_span(cells, picks, n_bundles, node, span, source, recast(spare, np.int32), None)
+        else:
+            _add_span(cells, picks, n_bundles, node, span, source, recast(spare, np.int32), rules)
 
         # A lock is odd while it is held, and 0 until its part of the slot has been written.
         lock, state = pointer(locks, group * n_jobs + job), 0
@@ -136,13 +142,18 @@ def _sum_piece(
 
 
 @routine
-def _pick_open(picks: Pointer, n_bundles: int, bundling: Any, guide: Guide) -> int:
+def _pick_open(picks: Pointer, n_bundles: int, bundling: Any, guide: Guide, spare: Pointer) -> int:
+    """Keep the bundles with an open feature, or all of them, and return how many."""
     (bundles, digits, _), n_open = bundling, 0
     for at in range(n_bundles):
-        picks[n_open], has_open = picks[at], False
+        spare[n_open], has_open = picks[at], False
         for digit in range(bundles[picks[at]], bundles[picks[at] + 1]):
             has_open |= is_open(guide, digits[digit, 0])
         n_open += has_open
+    if n_open > MOST_PICKED * n_bundles:
+        return n_bundles
+    for at in range(n_open):
+        picks[at] = spare[at]
     return n_open
 
 

@@ -59,7 +59,10 @@ def add_rows(
 
         def load_codes(quads: Any, count: int, offsets: list[Any]) -> Iterator[Any]:
             row = builder.bitcast(quads, tile.type)
-            yield from (builder.load(builder.gep(row, [offset])) for offset in offsets)
+            for first in range(0, len(offsets), 8):
+                yield from [
+                    builder.load(builder.gep(row, [at])) for at in offsets[first : first + 8]
+                ]
             for bundle in range(0 if offsets else count):
                 if bundle % 4 == 0:
                     quad = builder.load(builder.gep(quads, [INT64(bundle // 4)]), align=1)

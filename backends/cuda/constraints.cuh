@@ -1,4 +1,5 @@
-// What a node's path allows it, as in ops/constraints.py.
+// What a node's path allows it, as in ops/constraints.py. A fit with no constraints
+// gets a build that has no code for them.
 
 // The last inputs of the formulas in formulas/confining.py, and whether they apply.
 struct Fence {
@@ -20,7 +21,7 @@ struct Constraints {
   }
 
   __device__ bool is_open(long long id, long long tree, long long feature) const {
-    if (!closes) return true;
+    if (!HAS_CONSTRAINTS || !closes) return true;
     long long shared = 0;
     for (int word = 0; word < n_words; ++word) {
       shared |= path(id)[PATH_GROUPS + word] & trait(tree, feature)[TRAIT_GROUPS + word];
@@ -30,7 +31,7 @@ struct Constraints {
 
   // `limits` are those of the node's tree.
   __device__ Fence fence(long long id, long long feature, const double* limits) const {
-    if (!confines) return {};
+    if (!HAS_CONSTRAINTS || !confines) return {};
     return {true, limits[L1], __longlong_as_double(path(id)[LOWER]),
             __longlong_as_double(path(id)[UPPER]), trait(0, feature)[SIGN]};
   }

@@ -22,5 +22,5 @@ def extend_paths(backend: CudaBackend, growth: Growth, parents: Array, first_chi
         return
     given = rules.traits, rules.paths, rules.traits.shape[1], rules.n_words, rules.most_features
     family, grid = (parents, parents.shape[0], first_child), (-(-2 * parents.shape[0] // THREADS),)
-    launch = kernel(backend, fixed_source(growth.set_words > 0), "extend_paths")
+    launch = kernel(backend, fixed_source(growth.set_words > 0, True), "extend_paths")
     launch(grid, THREADS, growth.nodes, *given, rules.feature_field, *family)

@@ -115,7 +115,9 @@ def histogram(
         bundled = codes.by_row, width, n_rows, *_bundling(codes)
         name = "histogram_open" if growth.closes else "histogram"
         rules = (*rules_of(growth)[:3], codes.by_feature.shape[0]) if growth.closes else ()
-        launch_tiles(_fixed(backend, name), _blocks(width, 32), *rules, *bundled)
+        launch_tiles(
+            _fixed(backend, name, False, growth.closes), _blocks(width, 32), *rules, *bundled
+        )
     if n_unbundled := codes.unbundled.shape[0]:
         unbundled = codes.by_feature, n_rows, codes.unbundled, SHARED_BYTES // 8
         launch_tiles(_fixed(backend, "histogram_unbundled", True), n_unbundled, *unbundled)
@@ -135,11 +137,12 @@ def split_histograms(
 ) -> None:
     def launch_warps(name: str, n_warps: int, *arguments: Any) -> None:
         grid = (_blocks(n_warps, SPLIT_WARPS),)
-        _fixed(backend, name, has_levels)(grid, 32 * SPLIT_WARPS, *arguments)
+        _fixed(backend, name, *build)(grid, 32 * SPLIT_WARPS, *arguments)
 
     planes, packed, targets = statistics
     n_nodes, n_features, n_rows = work.n_nodes, bins.offsets.shape[0] - 1, planes.shape[2]
     has_levels = growth.set_words > 0
+    build = has_levels, growth.constraints is not None
     n_parts = max(1, min(MAX_PROBES_PER_NODE, 16 * backend.multiprocessors // n_nodes))
     scratch = backend.scratch(n_nodes, n_features + 2 * n_parts)
     gains, ranges = scratch, scratch[n_nodes * n_features :]
@@ -153,7 +156,7 @@ def split_histograms(
     for threads in widths if has_levels else ():
         filling = backend.multiprocessors * SCANNING_THREADS_PER_MULTIPROCESSOR // threads
         grid, unit = (min(filling, n_nodes * n_features),), square_unit(packed, n_rows)
-        _fixed(backend, "scan_levels", True)(grid, threads, *pairs, n_rows, unit, gains)
+        _fixed(backend, "scan_levels", *build)(grid, threads, *pairs, n_rows, unit, gains)
 
     rows = targets, planes, planes.shape[1], packed, n_rows, growth.nodes, growth.rows
     launch_warps(
@@ -164,7 +167,7 @@ def split_histograms(
     launch_warps("choose_splits", n_nodes, *pairs, *found)
     if has_levels:
         sets = n_rows, square_unit(packed, n_rows), growth.sets, growth.set_words
-        _fixed(backend, "store_subsets", True)((n_nodes,), widths[-1], *histograms, *nodes, *sets)
+        _fixed(backend, "store_subsets", *build)((n_nodes,), widths[-1], *histograms, *nodes, *sets)
 
 
 def partition(
@@ -197,8 +200,10 @@ def find_leaves(backend: CudaBackend, X: Array, routes: Routes) -> Array:
     return leaves
 
 
-def _fixed(backend: CudaBackend, name: str, has_levels: bool = False) -> Kernel:
-    return kernel(backend, fixed_source(has_levels), name)
+def _fixed(
+    backend: CudaBackend, name: str, has_levels: bool = False, has_constraints: bool = False
+) -> Kernel:
+    return kernel(backend, fixed_source(has_levels, has_constraints), name)
 
 
 def _walk(

@@ -38,8 +38,10 @@ _CONSTANTS = (
 )
 
 
-def source_for(criterion: Criterion, has_levels: bool = False, confines: bool = False) -> str:
-    return criterion_source(criterion, has_levels, confines, _CONSTANTS)
+def source_for(
+    criterion: Criterion, has_levels: bool = False, confines: bool = False, closes: bool = False
+) -> str:
+    return criterion_source(criterion, has_levels, confines, closes, _CONSTANTS)
 
 
 def most_codes(growth: Growth) -> int:
@@ -56,7 +58,10 @@ def split_rows(
     rule: Rule,
     criterion: Criterion,
 ) -> None:
-    source, cupy = source_for(criterion, growth.set_words > 0, growth.confines), backend.cupy
+    source, cupy = (
+        source_for(criterion, growth.set_words > 0, growth.confines, growth.closes),
+        backend.cupy,
+    )
     n_lines, n_outputs, n_rows = targets.values.shape
     n_features = rule.features.shape[1]
     n_drawn = min(rule.n_drawn, n_features)

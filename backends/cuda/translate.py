@@ -84,7 +84,6 @@ _SPLIT_FILES = (
     "members.cuh",
     "sets.cuh",
     "constraints.cuh",
-    "constraints.cu",
     "split.cu",
     "partition.cu",
     "traverse.cu",
@@ -128,11 +127,14 @@ class Operand(NamedTuple):
 
 
 @cache
-def fixed_source(has_levels: bool = False) -> str:
-    """The kernels that do not depend on a loss. Those that levels affect have a build for them."""
+def fixed_source(has_levels: bool = False, has_constraints: bool = False) -> str:
+    """The kernels that do not depend on a loss. Levels and constraints have builds of their own."""
     formulas, own = (_LEVEL_FORMULAS, _LEVEL_FILES) if has_levels else ((), _PLAIN_FILES)
+    names: tuple[str, ...] = _SPLIT_FILES + own
+    if has_constraints:
+        names += ("constraints.cu",) if has_levels else ("constraints.cu", "open_histogram.cu")
     functions = map(_device_function, _SPLIT_FORMULAS + formulas)
-    return "\n".join([_prelude(has_levels), *functions, *map(_read, _SPLIT_FILES + own)])
+    return "\n".join([_prelude(has_levels, has_constraints), *functions, *map(_read, names)])
 
 
 @cache
@@ -182,6 +184,7 @@ def criterion_source(
     criterion: criteria.Criterion,
     has_levels: bool,
     confines: bool,
+    closes: bool,
     constants: tuple[tuple[str, int], ...],
 ) -> str:
     """split_rows.cu around the formulas of ``criterion``."""
@@ -192,7 +195,7 @@ def criterion_source(
     fold = trace(criterion.fold, (*kinds, "int", "int", *weights, "int"))
     finish = trace(criteria.conclusion(criterion, confines), (*kinds, *criteria.CONCLUSION_KINDS))
     lines = [
-        _prelude(has_levels),
+        _prelude(has_levels, confines or closes),
         *_declare((*constants, ("DEGREE", criterion.degree), ("CONFINES", int(confines)))),
         *map(_device_function, _CRITERION_FORMULAS),
         f"struct State {{ {' '.join(fields)} }};",
@@ -209,8 +212,9 @@ def _declare(constants: Iterable[tuple[str, int]]) -> list[str]:
 
 
 @cache
-def _prelude(has_levels: bool) -> str:
-    constants = _declare([*_CONSTANTS.items(), ("HAS_LEVELS", int(has_levels))])
+def _prelude(has_levels: bool, has_constraints: bool = False) -> str:
+    flags = ("HAS_LEVELS", int(has_levels)), ("HAS_CONSTRAINTS", int(has_constraints))
+    constants = _declare([*_CONSTANTS.items(), *flags])
     infinite = f"#define INFINITE {_literal(float('inf'))}"
     return "\n".join([*constants, infinite, *map(_device_function, _FORMULAS), _read("common.cuh")])
 
