@@ -8,8 +8,11 @@ import gpuboost as gb
 from gpuboost.ensemble import derivatives
 
 from .support import assert_matches_numpy, assert_same_model, fit, make_level_table, make_table
-from .targets import NUMPY, against_numpy, on
+from .targets import NUMPY, TARGETS, emulated_gpu, on
 
+EACH_KIND = on("strict", "cpu-3", "emulated-kernels", "gpu-kernels", "gpu-arrays")
+# A GPU has no kernels for sparse tables, so the strict arrays stand for it.
+SPARSE_KINDS = on("strict", "cpu-3", "gpu-kernels")
 SIGNS = [1, -1, 0, 0, 0, 0, 1]
 GROUPS = [[0, 1, 6], [1, 2], [3, 6]]
 MONOTONE = {"monotonic_cst": SIGNS}
@@ -49,7 +52,7 @@ def mostly_zeros(X):
     return np.where(np.random.default_rng(0).random(X.shape) < 0.6, 0.0, X)
 
 
-@against_numpy
+@EACH_KIND
 @pytest.mark.parametrize("name", TREES)
 def test_trees(target, name):
     X, y = make_table(300, 7, TREES[name][1], missing=0.15)
@@ -58,7 +61,7 @@ def test_trees(target, name):
         assert found == groves(name, X, y, "cpu")
 
 
-@on("numpy", "strict", "cpu-2", "emulated-kernels")
+@SPARSE_KINDS
 @pytest.mark.parametrize("name", TREES)
 def test_sparse_trees(target, stays_sparse, name):
     X, y = make_table(300, 7, TREES[name][1], missing=0.15)
@@ -68,7 +71,7 @@ def test_sparse_trees(target, stays_sparse, name):
         assert found == groves(name, X, y, "cpu")
 
 
-@against_numpy
+@EACH_KIND
 def test_a_tree_with_categories(target):
     X, y = make_level_table(300, (5, 40))
     given = {"monotonic_cst": {0: 1}, "interaction_cst": [[0, 1], [0, 2]], "max_depth": 5}
@@ -78,14 +81,14 @@ def test_a_tree_with_categories(target):
         assert found == tree.set_params(device="cpu").fit(X, y).grove_
 
 
-@against_numpy
+@EACH_KIND
 @pytest.mark.parametrize("name", BOOSTERS)
 def test_boosters(target, name):
     n_classes, parameters = BOOSTERS[name]
     assert_matches_numpy(target, *make_table(300, 7, n_classes, missing=0.15), **parameters)
 
 
-@on("numpy", "strict", "cpu-2", "emulated-kernels")
+@SPARSE_KINDS
 @pytest.mark.parametrize("name", BOOSTERS)
 def test_sparse_boosters(target, stays_sparse, name):
     n_classes, parameters = BOOSTERS[name]
@@ -96,7 +99,7 @@ def test_sparse_boosters(target, stays_sparse, name):
         assert_same_model(model, fit(X, y, **parameters))
 
 
-@against_numpy
+@EACH_KIND
 def test_a_booster_with_categories(target):
     X, y = make_level_table(2000, (5, 40, 300))
     given = {"monotonic_cst": {0: 1}, "interaction_cst": [[0, 1], [0, 2, 3]], **PENALTIES}
@@ -105,7 +108,7 @@ def test_a_booster_with_categories(target):
     )
 
 
-@on("cpu-3", "emulated-kernels")
+@on("cpu-3", "emulated-kernels", "gpu-kernels")
 @pytest.mark.parametrize("n_per_tree", [3, 30, 60])
 def test_narrow_statistics_on_a_wide_table(target, monkeypatch, n_per_tree):
     """Its 70 groups take two words, and its rows several tiles, some with no open feature."""
@@ -113,3 +116,15 @@ def test_narrow_statistics_on_a_wide_table(target, monkeypatch, n_per_tree):
     groups = [[0, 69, *range(at, 70, 2 + at)] for at in range(70)]
     given = {"monotonic_cst": {0: 1, 69: -1}, "interaction_cst": groups, "n_estimators": 2}
     assert_matches_numpy(target, *make_table(600, 70), max_features_per_tree=n_per_tree, **given)
+
+
+@pytest.mark.emulated
+def test_constraints_add_no_sync_inside_a_tree():
+    def syncs(max_depth):
+        given = {**MONOTONE, **PENALTIES, **DRAWS, "interaction_cst": GROUPS, "device": "cuda"}
+        with emulated_gpu() as gpu, TARGETS["emulated-kernels"].active():
+            fit(*make_table(200, 7), max_depth=max_depth, **given)
+        assert gpu.counts.graph_launches == 2
+        return gpu.counts.syncs
+
+    assert syncs(2) == syncs(5)

@@ -42,7 +42,8 @@ _KINDS = trace(splitting.split_gain).inputs
 WIDE_GAINS = program(_gain_to_store_and_reduce, _KINDS, "max", WIDTH)
 NARROW_GAINS = program(_gain_to_store_and_reduce, _KINDS, "max", WIDTH, small=True)
 _CONFINED_KINDS = *trace(confining.confined_gain).inputs, _KINDS[1]
-CONFINED_GAINS = program(_confined_to_store_and_reduce, _CONFINED_KINDS, "max", WIDTH)
+WIDE_CONFINED = program(_confined_to_store_and_reduce, _CONFINED_KINDS, "max", WIDTH)
+NARROW_CONFINED = program(_confined_to_store_and_reduce, _CONFINED_KINDS, "max", WIDTH, small=True)
 middle_of_sums = inline(confining.middle_of_sums)
 left_is_heavier = inline(splitting.left_is_heavier)
 
@@ -86,17 +87,24 @@ def best_gain(
     inputs, span = (gradients, hessians, counts, *totals, *rule), (0, (size + WIDTH - 1) & -WIDTH)
     spare[BEST] = NO_GAIN
     if fence[0]:
-        middle, end = size // 2 if missing[1] else span[1], span[1]
-        for side in range(2):
+        for side in range(1 + (missing[1] > 0)):
             present = -1 if side else hessian
             given = *inputs, limits[L1], fence[1], fence[2], fence[3], present
-            span = (middle, end) if side else (0, middle)
-            map_span(CONFINED_GAINS, given, (pointer(spare, GAINS),), 0, span, pointer(spare, BEST))
+            half = side * size // 2, size // 2 if missing[1] and not side else span[1]
+            _score_confined(given, half, packed, spare)
     elif packed:
         map_span(NARROW_GAINS, inputs, (pointer(spare, GAINS),), 0, span, pointer(spare, BEST))
     else:
         map_span(WIDE_GAINS, inputs, (pointer(spare, GAINS),), 0, span, pointer(spare, BEST))
     return spare[BEST]
+
+
+@routine
+def _score_confined(inputs: Any, span: tuple[int, int], packed: bool, spare: Pointer) -> None:
+    if packed:
+        map_span(NARROW_CONFINED, inputs, (pointer(spare, GAINS),), 0, span, pointer(spare, BEST))
+    else:
+        map_span(WIDE_CONFINED, inputs, (pointer(spare, GAINS),), 0, span, pointer(spare, BEST))
 
 
 @routine

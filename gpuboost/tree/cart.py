@@ -202,7 +202,9 @@ class CartGrower:
         for number, tree in enumerate(trees.split()):
             nodes = Nodes(tree, self.settings.criterion, self.outputs.n_classes)
             ordered.append(
-                ordered_tree(nodes, signs if features is None else signs[features[number]])
+                ordered_tree(
+                    self.backend, nodes, signs if features is None else signs[features[number]]
+                )
             )
         return Grove.join(ordered)
 

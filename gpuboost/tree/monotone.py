@@ -11,29 +11,21 @@ from numpy.typing import NDArray
 
 from gpuboost.backends import layout
 from gpuboost.backends.base import Backend
-from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import CHILD, Array
-from gpuboost.formulas.confining import INFINITE_BITS, child_bounds, middle_of
+from gpuboost.formulas.confining import INFINITE_BITS
 from gpuboost.model.grove import Grove
 from gpuboost.model.nodes import Nodes
 from gpuboost.tree.constraints import Signs
 from gpuboost.tree.grown import Grown
 
 
-def ordered_tree(nodes: Nodes, signs: Signs) -> Grove:
+def ordered_tree(backend: Backend, nodes: Nodes, signs: Signs) -> Grove:
     """A CART tree of one output, with every node's value confined and its impurity as it was."""
     if not len(nodes.splits):
         return nodes.tree
     value, branches = nodes.value[:, -1].copy(), nodes.branches
-    bounds = np.tile([[-np.inf], [np.inf]], len(value))
-    for splits, *sides in nodes.levels:
-        middle = HOST.evaluate(middle_of, value[sides[0]], value[sides[1]], *bounds[:, splits])
-        given = *bounds[:, splits], middle, branches.threshold[splits]
-        bits = [np.ascontiguousarray(each).view(np.int64) for each in given]
-        for side, children in enumerate(sides):
-            own = HOST.evaluate(child_bounds, *bits, signs[branches.feature[splits]], side)
-            bounds[:, children] = np.array(own).view(np.float64)
-    value = np.clip(value, *bounds)
+    ways = _ways(signs, branches.feature, branches.threshold.view(np.int64))[nodes.splits]
+    backend.compiled(_confine_levels)(nodes.splits, ways, value)
     values = np.column_stack([1.0 - value, value] if nodes.n_classes else [value])
     inner = np.column_stack([values, nodes.spreads])[nodes.splits]
     leaves = nodes.is_leaf
@@ -44,14 +36,33 @@ def ordered_labels(
     backend: Backend, grown: Grown, signs: Signs, values: Array, weights: Array
 ) -> NDArray[np.float64]:
     """Confine the ``values`` of each label's leaf, moving only those that are out of order."""
-    ways = signs[grown.nodes[:, layout.FEATURE]]
-    ways[grown.nodes[:, layout.THRESHOLD] == INFINITE_BITS] = 0  # only missing values go right
+    ways = _ways(signs, grown.nodes[:, layout.FEATURE], grown.nodes[:, layout.THRESHOLD])
     children = np.ascontiguousarray(grown.nodes[:, CHILD])
     sides = backend.compiled(_summarise_sides)(children, grown.kept, values, weights * 1.0)
     bounds = backend.compiled(_bound_sides)(children, grown.kept, ways, *sides)
     return np.asarray(
         np.minimum(np.maximum(values, bounds[0]), bounds[1])[grown.merged_labels(backend)]
     )
+
+
+def _ways(signs: Signs, features: Array, threshold_bits: Array) -> Signs:
+    """A split that sends only missing values right is free."""
+    return np.where(threshold_bits == INFINITE_BITS, 0, signs[features])
+
+
+def _confine_levels(splits: Array, ways: Array, value: Array) -> None:
+    """Overwrites ``value``. The k-th split has the children 2k + 1 and 2k + 2."""
+    lower, upper = np.full(len(value), -np.inf), np.full(len(value), np.inf)
+    for number in range(len(splits)):
+        floor, ceiling, left = lower[splits[number]], upper[splits[number]], 2 * number + 1
+        for child in range(left, left + 2):
+            value[child] = min(max(value[child], floor), ceiling)
+            lower[child], upper[child] = floor, ceiling
+        if ways[number]:
+            low, high = (left, left + 1) if ways[number] > 0 else (left + 1, left)
+            middle = min(max(value[low] * 0.5 + value[high] * 0.5, floor), ceiling)
+            upper[low] = lower[high] = middle
+            value[low], value[high] = min(value[low], middle), max(value[high], middle)
 
 
 def _summarise_sides(
