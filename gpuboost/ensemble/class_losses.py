@@ -27,8 +27,8 @@ class ClassLoss(Loss):
     log_odds_per_score = 1.0
     # A tree that makes no mistake would have no finite step.
     max_line_step = 16.0
-    # Only keeps scores finite where hessians underflow.
-    max_step = 2.0**52
+    # A leaf of confident mistakes has almost no hessian, and its step would make more of them.
+    max_move = 16.0
 
     def baseline(self, backend: Backend, y: Array, weights: Array | None) -> NDArray[np.float64]:
         def total(part: Array) -> float:

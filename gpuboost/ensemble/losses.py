@@ -39,7 +39,7 @@ class Loss(ABC):
     hessian_factor = 1.0
     # Gives the gradient and each row's own ``hessian_factor``, if the loss needs that.
     derivatives: Formula | None = None
-    max_step = math.inf
+    max_move = math.inf  # of a raw score in one round, after shrinking
     max_line_step = math.inf
     constants: tuple[Any, ...] = ()  # the last inputs of ``value`` and ``gradient``
     # The loss times ``unit**degree``, from a gradient of size up to ``max_gradient``, if it can be
@@ -90,9 +90,10 @@ class Loss(ABC):
         """
         return self.gradient, lines_of((raw, y, *self.constants), output)
 
-    def limit_steps(self, steps: NDArray[np.float64]) -> NDArray[np.float64]:
+    def limit_steps(self, steps: NDArray[np.float64], learning_rate: float) -> NDArray[np.float64]:
         """Leaves' Newton steps, made safe. A larger step never comes out smaller."""
-        return np.minimum(np.maximum(steps, -self.max_step), self.max_step)
+        limit = self.max_move / max(learning_rate, 2.0**-48)
+        return np.minimum(np.maximum(steps, -limit), limit)
 
     def predictions(self, backend: Backend, raw: Array) -> Array:
         """A regressor's outputs [K, N]. It may overwrite ``raw``."""

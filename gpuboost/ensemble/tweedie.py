@@ -15,6 +15,9 @@ from gpuboost.formulas.elementary import exp, log
 from gpuboost.ops.elementwise import map_rows
 from gpuboost.ops.sums import exact_sum
 
+# A leaf steps by at most this many times its exact step, and after shrinking by at most that step.
+MAX_REACH = 2.5
+
 
 class Tweedie(Loss):
     """For a ``power`` from 1 to 2."""
@@ -22,8 +25,6 @@ class Tweedie(Loss):
     link = "log"
     # A tree that sets zeros apart would have no finite step.
     max_line_step = 16.0
-    # Only keeps scores finite where hessians underflow.
-    max_step = 2.0**52
     _least: Array  # each row's least loss
 
     def __init__(self, power: float, n_outputs: int = 1) -> None:
@@ -59,11 +60,12 @@ class Tweedie(Loss):
     def value_inputs(self, backend: Backend, raw: Array, y: Array) -> tuple[Any, ...]:
         return raw, y, self._least, self.power
 
-    def limit_steps(self, steps: NDArray[np.float64]) -> NDArray[np.float64]:
+    def limit_steps(self, steps: NDArray[np.float64], learning_rate: float) -> NDArray[np.float64]:
         # Rounding may take a step past the most that the loss allows.
-        bounds = (1 / max(share, 1 / self.max_step) for share in (2 - self.power, self.power - 1))
-        steps = np.minimum(np.maximum(steps, -next(bounds)), next(bounds))
-        return np.asarray(HOST.evaluate(tweedie.tempered_step, steps, self.power))
+        down, up = (1 / max(share, 2.0**-52) for share in (2 - self.power, self.power - 1))
+        steps = np.minimum(np.maximum(steps, -down), up)
+        reach = 1 / min(max(learning_rate, 1 / MAX_REACH), 1.0)
+        return np.asarray(HOST.evaluate(tweedie.tempered_step, steps, self.power, reach))
 
     def predictions(self, backend: Backend, raw: Array) -> Array:
         means = backend.empty(raw.shape, backend.xp.float64)

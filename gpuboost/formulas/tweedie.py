@@ -43,12 +43,12 @@ class Family(NamedTuple):
 POISSON, GAMMA, BETWEEN = Family(True, False), Family(False, True), Family(False, False)
 
 
-def tempered_step(xp: Namespace, newton: Floats, power: Floats) -> Floats:
-    """Of a leaf's Newton step and the exact step that it implies, the shorter.
+def tempered_step(xp: Namespace, newton: Floats, power: Floats, reach: Floats) -> Floats:
+    """Of a leaf's Newton step and ``reach`` times the exact step that it implies, the shorter.
 
     The former overshoots on the flat side of the loss, and the latter is infinite for zeros alone.
     """
-    exact = log(xp, (1.0 + (2.0 - power) * newton) / (1.0 - (power - 1.0) * newton))
+    exact = reach * log(xp, (1.0 + (2.0 - power) * newton) / (1.0 - (power - 1.0) * newton))
     # For a tiny step the two agree, and the logarithm has lost its digits.
     is_shorter = (xp.abs(exact) < xp.abs(newton)) & (xp.abs(newton) > 2.0**-20)
     return xp.where(is_shorter, exact, newton)

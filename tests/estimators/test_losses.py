@@ -124,6 +124,14 @@ def test_the_unit_of_a_rate_does_not_matter(loss):
     assert_allclose(small, large, rtol=1e-9)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_rare_events_do_not_diverge(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(3000, 4))
+    y = random.random(3000) < 0.004 * np.exp(X[:, 0])
+    assert fit(X, y, learning_rate=1, n_estimators=40).train_score_[-1] < 0.01
+
+
 def test_groups_of_zeros_stay_finite():
     model = fit(column(GROUPS), GROUPS * 1.0, loss="poisson", learning_rate=1.0, n_estimators=900)
     assert_allclose(model.predict(column(range(3))), [0, 1, 2], atol=1e-9)
