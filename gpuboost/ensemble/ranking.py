@@ -109,8 +109,7 @@ class LambdaMart(Loss):
 
     # A shift of all the scores changes nothing, so with offsets too the baseline needs no search.
     is_additive = True
-    # Only keeps scores finite where hessians underflow.
-    max_step = 2.0**52
+    max_move = 16.0  # hessians vanish for pairs that lie far apart
     lists: Lists
     scored: Cutoff
     _paired: Cutoff

@@ -109,7 +109,7 @@ class ScalarRounds(Rounds):
             steps = np.where(
                 sums[:, 1] > 0, -quotient(sums[:, 0], by_label[GRADIENT], hessian), 0.0
             )
-            steps = self.loss.limit_steps(steps * kept)
+            steps = self.loss.limit_steps(steps * kept, self.settings.learning_rate)
         if self.settings.update == "line_search":
             totals = self.derivatives.totals(sums, by_label)
             shrink = np.where(totals.weight > 0, 1 + self.settings.trees.l2 / totals.weight, 1.0)

@@ -1,5 +1,6 @@
 """The table that a verbose booster prints."""
 
+import math
 import time
 
 
@@ -17,7 +18,8 @@ class Report:
             return
         left = (time.perf_counter() - self.started) * (self.n_to_add / self.n_added - 1)
         remaining = f"{left / 60:.2f}m" if left > 60 else f"{left:.2f}s"
-        self._print(str(number + 1), f"{scores[0]:.4f}", f"{scores[2]:.4f}", remaining)
+        improvement = "" if math.isnan(scores[2]) else f"{scores[2]:.4f}"
+        self._print(str(number + 1), f"{scores[0]:.4f}", improvement, remaining)
 
     def _print(self, number: str, loss: str, improvement: str, remaining: str) -> None:
         cells = [loss, improvement, remaining] if self.is_sampled else [loss, remaining]

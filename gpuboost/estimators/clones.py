@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.parallel import Parallel, delayed
 
+from gpuboost import progress
 from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array
 from gpuboost.ensemble.sampling import Sampling
@@ -30,7 +31,11 @@ def fit_clones(
     given = template, data.X, y, sampling, routing.takes_weights(template), metadata
     by_member = zip(seeds.tolist(), features, map(ensemble._constraints_for, features), strict=True)
     jobs = (delayed(_fit_clone)(*given, *own) for own in by_member)
-    return list(Parallel(_n_workers(ensemble), verbose=ensemble.verbose)(jobs))
+    bar, fitted = progress.expect(len(seeds), "member"), []
+    for member in Parallel(_n_workers(ensemble), verbose=ensemble.verbose, return_as="generator")(jobs):
+        fitted.append(member)
+        bar.advance(1)
+    return fitted
 
 
 def ask(

@@ -95,7 +95,6 @@ RULES = {
     "ccp_alpha": NOT_NEGATIVE,
     "splitter": one_of("best", "random"),
     "class_weight": either(CLASS_WEIGHTS, one_of("balanced", None)),
-    "monotonic_cst": Rule("None, since constraints are not supported", NONE.accepts),
     "bootstrap": BOOLEAN,
     "warm_start": BOOLEAN,
     "verbose": either(integer(0), BOOLEAN),

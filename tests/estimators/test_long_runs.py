@@ -101,6 +101,13 @@ def test_a_long_fit_shows_a_bar(name, stream, monkeypatch):
     assert "train " in text or name != "GradientBoosting"
 
 
+def test_only_the_outermost_fit_shows_a_bar(monkeypatch):
+    model = gb.BaggingRegressor(gb.GradientBoostingRegressor(n_estimators=2), n_estimators=3)
+    text = shown(model, Terminal(), monkeypatch)
+    assert "member 1/3" in text
+    assert "round" not in text
+
+
 def test_other_fits_are_silent(monkeypatch):
     model = gb.GradientBoostingRegressor(n_estimators=3)
     assert not shown(model, io.StringIO(), monkeypatch)
