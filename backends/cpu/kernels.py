@@ -6,8 +6,8 @@ from gpuboost.backends.cpu.encode import column_keys, encode
 from gpuboost.backends.cpu.histogram import _histogram, histogram
 from gpuboost.backends.cpu.leaves import leaf_means, weigh_leaves
 from gpuboost.backends.cpu.partition import assign_leaves, partition
-from gpuboost.backends.cpu.quantiles import *  # noqa: F403
-from gpuboost.backends.cpu.ranking import *  # noqa: F403
+from gpuboost.backends.cpu.quantiles import residual_quantiles
+from gpuboost.backends.cpu.ranking import discounted_gains, lambdas, rank_rows
 from gpuboost.backends.cpu.sparse_bins import _split_sparse_bins, split_sparse_bins
 from gpuboost.backends.cpu.sparse_rows import _split_sparse_rows, split_sparse_rows
 from gpuboost.backends.cpu.sparse_spread import spread_splits
@@ -16,20 +16,25 @@ from gpuboost.backends.cpu.split import split_histograms
 from gpuboost.backends.cpu.split_rows import _split_rows, split_rows
 from gpuboost.backends.cpu.team import Team
 from gpuboost.backends.cpu.traverse import find_leaves, traverse
-from gpuboost.backends.cpu.vector_leaves import *  # noqa: F403
+from gpuboost.backends.cpu.vector_leaves import add_vector_leaves, sum_by_shared_leaf, sum_outputs
 from gpuboost.backends.cpu.weighted_draws import rows_at_points
 
 __all__ = [
     "Team",
     "add_leaves",
+    "add_vector_leaves",
     "assign_leaves",
     "column_keys",
+    "discounted_gains",
     "encode",
     "find_leaves",
     "histogram",
+    "lambdas",
     "leaf_means",
     "map_rows",
     "partition",
+    "rank_rows",
+    "residual_quantiles",
     "rows_at_points",
     "split_histograms",
     "split_rows",
@@ -37,6 +42,8 @@ __all__ = [
     "split_sparse_rows",
     "spread_splits",
     "sum_by_leaf",
+    "sum_by_shared_leaf",
+    "sum_outputs",
     "traverse",
     "walk_sparse",
     "weigh_leaves",

@@ -19,8 +19,6 @@ from gpuboost.backends.layout import Array
 from gpuboost.formulas import elementary, quantiles
 from gpuboost.formulas.quantiles import SAMPLED_ROWS, weight_scale_for
 
-__all__ = ["residual_quantiles"]
-
 BLOCK_ROWS = 2048
 ROWS_PER_BIN = 8
 MAX_BIN_BITS = 12

@@ -19,8 +19,6 @@ from gpuboost.backends.queries import Queries, Ranking
 from gpuboost.formulas import ranking as formulas
 from gpuboost.formulas.kinds import Floats, Ints, Namespace
 
-__all__ = ["discounted_gains", "lambdas", "rank_rows"]
-
 BLOCK_ROWS = 2048
 # Runs of this many rows are sorted by comparing all pairs, and then merged.
 RUN_ROWS = 192

@@ -14,8 +14,6 @@ from gpuboost.backends.cpu.team import share
 from gpuboost.backends.layout import Array
 from gpuboost.formulas.kinds import Floats, Formula, Namespace
 
-__all__ = ["add_vector_leaves", "sum_by_shared_leaf", "sum_outputs"]
-
 
 def sum_outputs(
     backend: CpuBackend, formula: Formula, inputs: tuple[Any, ...], lines: Array, sums: Array

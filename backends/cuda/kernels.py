@@ -7,16 +7,26 @@ import numpy as np
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.constraints import extend_paths, rules_of
 from gpuboost.backends.cuda.driver import SHARED_BYTES
-from gpuboost.backends.cuda.launcher import DEFAULT_SHARED_BYTES, Kernel, kernel
-from gpuboost.backends.cuda.quantiles import *  # noqa: F403
-from gpuboost.backends.cuda.ranking import *  # noqa: F403
+from gpuboost.backends.cuda.launcher import (
+    DEFAULT_SHARED_BYTES,
+    Kernel,
+    count_blocks,
+    describe_operands,
+    kernel,
+    striding_blocks,
+)
+from gpuboost.backends.cuda.quantiles import residual_quantiles as residual_quantiles
+from gpuboost.backends.cuda.ranking import discounted_gains as discounted_gains
+from gpuboost.backends.cuda.ranking import lambdas as lambdas
+from gpuboost.backends.cuda.ranking import rank_rows as rank_rows
 from gpuboost.backends.cuda.split_rows import most_codes
 from gpuboost.backends.cuda.split_rows import split_rows as split_rows
-from gpuboost.backends.cuda.translate import Operand, elementwise_source, fixed_source
-from gpuboost.backends.cuda.vector_leaves import *  # noqa: F403
+from gpuboost.backends.cuda.translate import elementwise_source, fixed_source
+from gpuboost.backends.cuda.vector_leaves import add_vector_leaves as add_vector_leaves
+from gpuboost.backends.cuda.vector_leaves import sum_by_shared_leaf as sum_by_shared_leaf
+from gpuboost.backends.cuda.vector_leaves import sum_outputs as sum_outputs
 from gpuboost.backends.layout import (
     MAX_CODES,
-    ROW_NUMBER,
     Array,
     Bins,
     Codes,
@@ -31,15 +41,12 @@ from gpuboost.formulas.kinds import Formula
 from gpuboost.formulas.levels import square_unit
 
 THREADS = 256
-BLOCKS_PER_MULTIPROCESSOR = 8
 HISTOGRAM_THREADS = 1024
 SPLIT_WARPS = 4
 MANY_LEVELS_THREADS = 512
 SCANNING_THREADS_PER_MULTIPROCESSOR = 512  # all that fit, at 128 registers each
 PARTITION_TILE_ROWS = 2048
 MAX_PROBES_PER_NODE = 256
-
-_DTYPE_NAMES = {np.dtype(name): name for name in ("float64", "int64", "int32", "uint8")}
 
 
 def map_rows(
@@ -50,12 +57,12 @@ def map_rows(
     reduction: Reduction = "sum",
 ) -> Array:
     n_trees, n_rows = (outputs or inputs)[0].shape
-    operands, arguments = _describe(inputs + outputs)
+    operands, arguments = describe_operands(inputs + outputs)
     source, n_others = elementwise_source(
         formula, operands[: len(inputs)], operands[len(inputs) :], reduction == "max"
     )
     reduced = backend.cupy.zeros((n_others, n_trees), np.int64)
-    grid = _striding_blocks(backend, n_rows, THREADS, n_trees), n_trees
+    grid = striding_blocks(backend, n_rows, THREADS, n_trees), n_trees
     kernel(backend, source, "map_rows")(grid, THREADS, *arguments, n_rows, reduced)
     return reduced
 
@@ -64,32 +71,34 @@ def sum_by_leaf(
     backend: CudaBackend, formula: Formula, inputs: tuple[Any, ...], leaves: Array, n_leaves: int
 ) -> Array:
     n_trees, n_rows = leaves.shape
-    operands, arguments = _describe(inputs)
+    operands, arguments = describe_operands(inputs)
     source, n_results = elementwise_source(formula, operands, (), False)
     sums = backend.cupy.zeros((n_leaves, n_results), np.int64)
     n_copies = min(32, 1 << (DEFAULT_SHARED_BYTES // sums.nbytes).bit_length() >> 1)
-    grid = _striding_blocks(backend, n_rows, 4 * 1024, 4 * n_trees), n_trees
+    grid = striding_blocks(backend, n_rows, 4 * 1024, 4 * n_trees), n_trees
     arguments += [n_rows, leaves, leaves.itemsize, n_leaves, n_copies, sums]
     kernel(backend, source, "sum_by_leaf")(grid, 1024, *arguments, shared=n_copies * sums.nbytes)
     return sums
 
 
 def add_leaves(backend: CudaBackend, raw: Array, leaves: Array, values: Array) -> None:
-    grid = (_striding_blocks(backend, raw.size, THREADS),)
+    grid = (striding_blocks(backend, raw.size, THREADS),)
     _fixed(backend, "add_leaves")(grid, THREADS, raw, leaves, leaves.itemsize, values, raw.size)
 
 
 def column_keys(backend: CudaBackend, X: Array) -> Array:
     keys = backend.empty(X.shape[::-1], np.int32 if X.itemsize == 4 else np.int64)
     arguments = *_matrix(X), X.shape[1], *key_limits(X.itemsize), keys
-    _fixed(backend, "column_keys")((_blocks(X.shape[0], THREADS),), THREADS, *arguments)
+    _fixed(backend, "column_keys")((count_blocks(X.shape[0], THREADS),), THREADS, *arguments)
     return keys
 
 
 def encode(backend: CudaBackend, X: Array, bins: Bins, codes: Codes) -> None:
     n_rows, width = codes.by_row.shape
     arguments = *_matrix(X), *_bundling(codes), bins.highest, codes.by_row, width, codes.by_feature
-    _fixed(backend, "encode")((_blocks(n_rows, THREADS), _blocks(width, 32)), THREADS, *arguments)
+    _fixed(backend, "encode")(
+        (count_blocks(n_rows, THREADS), count_blocks(width, 32)), THREADS, *arguments
+    )
 
 
 def histogram(
@@ -116,13 +125,13 @@ def histogram(
         name = "histogram_open" if growth.closes else "histogram"
         rules = (*rules_of(growth)[:3], codes.by_feature.shape[0]) if growth.closes else ()
         launch_tiles(
-            _fixed(backend, name, False, growth.closes), _blocks(width, 32), *rules, *bundled
+            _fixed(backend, name, False, growth.closes), count_blocks(width, 32), *rules, *bundled
         )
     if n_unbundled := codes.unbundled.shape[0]:
         unbundled = codes.by_feature, n_rows, codes.unbundled, SHARED_BYTES // 8
         launch_tiles(_fixed(backend, "histogram_unbundled", True), n_unbundled, *unbundled)
     if codes.has_spread:
-        grid = (_striding_blocks(backend, n_rows * statistics.planes.shape[0], 4 * THREADS),)
+        grid = (striding_blocks(backend, n_rows * statistics.planes.shape[0], 4 * THREADS),)
         sizes = n_rows, n_planes, square_unit(statistics.packed, n_rows), n_bins
         _fixed(backend, "sum_spread", True)(grid, THREADS, *sizes, *jobs)
 
@@ -136,7 +145,7 @@ def split_histograms(
     n_drawn: int,
 ) -> None:
     def launch_warps(name: str, n_warps: int, *arguments: Any) -> None:
-        grid = (_blocks(n_warps, SPLIT_WARPS),)
+        grid = (count_blocks(n_warps, SPLIT_WARPS),)
         _fixed(backend, name, *build)(grid, 32 * SPLIT_WARPS, *arguments)
 
     planes, packed, targets = statistics
@@ -174,7 +183,7 @@ def partition(
     backend: CudaBackend, by_feature: Array, growth: Growth, parents: Array, first_child: int
 ) -> None:
     family, half = (parents, parents.shape[0], first_child), growth.rows.shape[0] // 2
-    grid = (_blocks(2 * parents.shape[0], THREADS),)
+    grid = (count_blocks(2 * parents.shape[0], THREADS),)
     _fixed(backend, "open_children")(grid, THREADS, growth.nodes, *family, half)
     _over_rows(backend, "partition", by_feature, growth, *family)
     extend_paths(backend, growth, parents, first_child)
@@ -189,14 +198,14 @@ def assign_leaves(
 def traverse(backend: CudaBackend, X: Array, routes: Routes) -> Array:
     raw = backend.empty((routes.baseline.shape[0], X.shape[0]), np.float64)
     sums = routes.values, routes.width, routes.baseline, raw
-    grid = _blocks(X.shape[0], THREADS), raw.shape[0] // routes.width
+    grid = count_blocks(X.shape[0], THREADS), raw.shape[0] // routes.width
     _walk(backend, "traverse", grid, X, routes, *sums)
     return raw
 
 
 def find_leaves(backend: CudaBackend, X: Array, routes: Routes) -> Array:
     leaves = backend.empty((routes.roots.shape[0], X.shape[0]), np.int32)
-    _walk(backend, "find_leaves", (_blocks(leaves.size, THREADS),), X, routes, leaves)
+    _walk(backend, "find_leaves", (count_blocks(leaves.size, THREADS),), X, routes, leaves)
     return leaves
 
 
@@ -216,19 +225,9 @@ def _walk(
 def _over_rows(
     backend: CudaBackend, name: str, by_feature: Array, growth: Growth, *others: Any
 ) -> None:
-    grid = (_striding_blocks(backend, growth.rows.shape[0] // 2, PARTITION_TILE_ROWS // 4, 2),)
+    grid = (striding_blocks(backend, growth.rows.shape[0] // 2, PARTITION_TILE_ROWS // 4, 2),)
     table = by_feature, by_feature.itemsize, by_feature.shape[1], growth.nodes, growth.rows
     _fixed(backend, name, growth.set_words > 0)(grid, THREADS, *table, growth.sets, *others)
-
-
-def _blocks(n_items: int, per_block: int) -> int:
-    return -(-n_items // per_block)
-
-
-def _striding_blocks(backend: CudaBackend, n_items: int, per_block: int, n_sharing: int = 1) -> int:
-    """Enough blocks to fill ``1 / n_sharing`` of the GPU, or fewer if the items run out."""
-    filling = _blocks(backend.multiprocessors * BLOCKS_PER_MULTIPROCESSOR, n_sharing)
-    return min(filling, _blocks(n_items, per_block))
 
 
 def _bundling(codes: Codes) -> tuple[Any, ...]:
@@ -237,23 +236,3 @@ def _bundling(codes: Codes) -> tuple[Any, ...]:
 
 def _matrix(X: Array) -> tuple[Any, ...]:
     return X, X.itemsize, X.strides[0] // X.itemsize, X.strides[1] // X.itemsize, X.shape[0]
-
-
-def _describe(values: tuple[Any, ...]) -> tuple[tuple[Operand, ...], list[Any]]:
-    """The operands of an elementwise kernel, and the arguments that pass them."""
-    operands, arguments = [], []
-    for value in values:
-        if value is ROW_NUMBER:
-            operands.append(Operand("row number", "int64"))
-        elif isinstance(value, int | float):
-            operands.append(Operand("nothing", "float64" if isinstance(value, float) else "int64"))
-            arguments.append(value)
-        elif value.ndim == 1:
-            operands.append(Operand("tree", _DTYPE_NAMES[value.dtype]))
-            arguments.append(value)
-        else:
-            if value.shape[1] > 1 and value.strides[1] != value.itemsize:
-                raise TypeError("The rows of an elementwise operand must be contiguous.")
-            operands.append(Operand("row", _DTYPE_NAMES[value.dtype]))
-            arguments += [value, value.strides[0] // value.itemsize if value.shape[0] > 1 else 0]
-    return tuple(operands), arguments

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cuda.backend import CudaBackend
-from gpuboost.backends.cuda.translate import C_TYPES
+from gpuboost.backends.cuda.translate import C_TYPES, Operand
+from gpuboost.backends.layout import ROW_NUMBER
 
 # A fused multiply-add rounds once where the CPU rounds twice.
 OPTIONS = ("--std=c++17", "--fmad=false")
 DEFAULT_SHARED_BYTES = 48 * 1024
 MAX_GRID = 2**31 - 1, 65_535, 65_535
+BLOCKS_PER_MULTIPROCESSOR = 8
 
+_DTYPE_NAMES = {np.dtype(name): name for name in ("float64", "int64", "int32", "uint8")}
 _DTYPES = {c_type: np.dtype(name) for name, c_type in C_TYPES.items()}
 _SCALARS = {"long long": int, "double": float}
 
@@ -55,6 +58,36 @@ class Kernel:
         if not array.flags.c_contiguous and name not in self.strided:
             raise TypeError(f"{self.name}: {name} is not contiguous.")
         return array
+
+
+def count_blocks(n_items: int, per_block: int) -> int:
+    return -(-n_items // per_block)
+
+
+def striding_blocks(backend: CudaBackend, n_items: int, per_block: int, n_sharing: int = 1) -> int:
+    """Enough blocks to fill ``1 / n_sharing`` of the GPU, or fewer if the items run out."""
+    filling = count_blocks(backend.multiprocessors * BLOCKS_PER_MULTIPROCESSOR, n_sharing)
+    return min(filling, count_blocks(n_items, per_block))
+
+
+def describe_operands(values: tuple[Any, ...]) -> tuple[tuple[Operand, ...], list[Any]]:
+    """The operands of an elementwise kernel, and the arguments that pass them."""
+    operands, arguments = [], []
+    for value in values:
+        if value is ROW_NUMBER:
+            operands.append(Operand("row number", "int64"))
+        elif isinstance(value, int | float):
+            operands.append(Operand("nothing", "float64" if isinstance(value, float) else "int64"))
+            arguments.append(value)
+        elif value.ndim == 1:
+            operands.append(Operand("tree", _DTYPE_NAMES[value.dtype]))
+            arguments.append(value)
+        else:
+            if value.shape[1] > 1 and value.strides[1] != value.itemsize:
+                raise TypeError("The rows of an elementwise operand must be contiguous.")
+            operands.append(Operand("row", _DTYPE_NAMES[value.dtype]))
+            arguments += [value, value.strides[0] // value.itemsize if value.shape[0] > 1 else 0]
+    return tuple(operands), arguments
 
 
 def kernel(backend: CudaBackend, source: str, name: str) -> Kernel:

@@ -6,12 +6,10 @@ import numpy as np
 
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.launcher import kernel
-from gpuboost.backends.cuda.translate import _declare, _device_function, _prelude, _read
+from gpuboost.backends.cuda.translate import declare, device_function, prelude, read_source
 from gpuboost.backends.layout import Array
 from gpuboost.formulas import quantiles
 from gpuboost.formulas.kinds import Formula
-
-__all__ = ["residual_quantiles"]
 
 ROW_THREADS = 1024
 GROUP_THREADS = 256
@@ -35,9 +33,9 @@ _FORMULAS: tuple[Formula, ...] = (
 
 @cache
 def quantile_source() -> str:
-    constants = _declare([("SAMPLED_ROWS", quantiles.SAMPLED_ROWS)])
-    files = _read("block.cuh"), _read("quantiles.cu")
-    return "\n".join([_prelude(False), *constants, *map(_device_function, _FORMULAS), *files])
+    constants = declare([("SAMPLED_ROWS", quantiles.SAMPLED_ROWS)])
+    files = read_source("block.cuh"), read_source("quantiles.cu")
+    return "\n".join([prelude(False), *constants, *map(device_function, _FORMULAS), *files])
 
 
 def residual_quantiles(

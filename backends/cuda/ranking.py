@@ -7,13 +7,11 @@ import numpy as np
 
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.launcher import kernel
-from gpuboost.backends.cuda.translate import _device_function, _prelude, _read
+from gpuboost.backends.cuda.translate import device_function, prelude, read_source
 from gpuboost.backends.layout import Array
 from gpuboost.backends.queries import Queries, Ranking
 from gpuboost.formulas import ranking as formulas
 from gpuboost.formulas.kinds import Formula
-
-__all__ = ["discounted_gains", "lambdas", "rank_rows"]
 
 THREADS = 256
 # Runs of this many rows are sorted by comparing all pairs, and then merged.
@@ -71,7 +69,7 @@ def lambdas(
 
 @cache
 def ranking_source() -> str:
-    return "\n".join([_prelude(False), *map(_device_function, _FORMULAS), _read("ranking.cu")])
+    return "\n".join([prelude(False), *map(device_function, _FORMULAS), read_source("ranking.cu")])
 
 
 def _launch(backend: CudaBackend, name: str, queries: Queries, *arguments: Any) -> None:

@@ -133,8 +133,8 @@ def fixed_source(has_levels: bool = False, has_constraints: bool = False) -> str
     names: tuple[str, ...] = _SPLIT_FILES + own
     if has_constraints:
         names += ("constraints.cu",) if has_levels else ("constraints.cu", "open_histogram.cu")
-    functions = map(_device_function, _SPLIT_FORMULAS + formulas)
-    return "\n".join([_prelude(has_levels, has_constraints), *functions, *map(_read, names)])
+    functions = map(device_function, _SPLIT_FORMULAS + formulas)
+    return "\n".join([prelude(has_levels, has_constraints), *functions, *map(read_source, names)])
 
 
 @cache
@@ -161,7 +161,7 @@ def elementwise_source(
     n_others = len(traced.results) - len(outputs)
     targets = places[len(inputs) :] + [f"others[{at}]" for at in range(n_others)]
     lines = [
-        _prelude(False),
+        prelude(False),
         f"#define PARAMETERS {', '.join(parameters)}",
         f"#define ARGUMENTS {', '.join(parameter.split()[-1] for parameter in parameters)}",
         f"constexpr int N_OTHERS = {n_others};",
@@ -174,7 +174,7 @@ def elementwise_source(
             for target, result in zip(targets, traced.results, strict=True)
         ),
         "}",
-        _read("elementwise.cu").replace("PARAMETERS,", ", ".join(parameters) + ","),
+        read_source("elementwise.cu").replace("PARAMETERS,", ", ".join(parameters) + ","),
     ]
     return "\n".join(lines), n_others
 
@@ -195,35 +195,37 @@ def criterion_source(
     fold = trace(criterion.fold, (*kinds, "int", "int", *weights, "int"))
     finish = trace(criteria.conclusion(criterion, confines), (*kinds, *criteria.CONCLUSION_KINDS))
     lines = [
-        _prelude(has_levels, confines or closes),
-        *_declare((*constants, ("DEGREE", criterion.degree), ("CONFINES", int(confines)))),
-        *map(_device_function, _CRITERION_FORMULAS),
+        prelude(has_levels, confines or closes),
+        *declare((*constants, ("DEGREE", criterion.degree), ("CONFINES", int(confines)))),
+        *map(device_function, _CRITERION_FORMULAS),
         f"struct State {{ {' '.join(fields)} }};",
         f"__device__ inline State start_state() {{ return {{{start}}}; }}",
         _function("fold", fold, len(kinds), "State"),
         _function("finish", finish, len(kinds), "double"),
-        *map(_read, _CRITERION_FILES),
+        *map(read_source, _CRITERION_FILES),
     ]
     return "\n".join(lines)
 
 
-def _declare(constants: Iterable[tuple[str, int]]) -> list[str]:
+def declare(constants: Iterable[tuple[str, int]]) -> list[str]:
     return [f"constexpr long long {name} = {value};" for name, value in constants]
 
 
 @cache
-def _prelude(has_levels: bool, has_constraints: bool = False) -> str:
+def prelude(has_levels: bool, has_constraints: bool = False) -> str:
     flags = ("HAS_LEVELS", int(has_levels)), ("HAS_CONSTRAINTS", int(has_constraints))
-    constants = _declare([*_CONSTANTS.items(), *flags])
+    constants = declare([*_CONSTANTS.items(), *flags])
     infinite = f"#define INFINITE {_literal(float('inf'))}"
-    return "\n".join([*constants, infinite, *map(_device_function, _FORMULAS), _read("common.cuh")])
+    return "\n".join(
+        [*constants, infinite, *map(device_function, _FORMULAS), read_source("common.cuh")]
+    )
 
 
-def _read(name: str) -> str:
+def read_source(name: str) -> str:
     return files("gpuboost.backends.cuda").joinpath(name).read_text(encoding="utf-8")
 
 
-def _device_function(formula: Formula) -> str:
+def device_function(formula: Formula) -> str:
     traced = trace(formula)
     is_pair = traced.result_kinds == ["int", "int"]
     returned = "longlong2" if is_pair else _KIND_TYPES[traced.result_kinds[0]]

@@ -48,6 +48,12 @@ class TreeSettings:
     def needs_total(self) -> bool:
         return self.min_weight_fraction_leaf > 0 or self.min_impurity_decrease > 0
 
+    @property
+    def row_rule(self) -> Rule:
+        """For the sorted route, but for its features."""
+        min_split = max(self.min_samples_split, 2 * self.min_samples_leaf)
+        return Rule(None, self.shape.n_drawn, False, self.min_samples_leaf, min_split)
+
 
 class RoundTrees(ABC):
     """Each tree is least squares on gradient over split hessian, weighted by the latter."""
@@ -219,9 +225,7 @@ class ExactTrees(RoundTrees):
         self, derivatives: Derivatives, settings: TreeSettings, ranks: Ranks | Entries
     ) -> None:
         backend, xp = derivatives.backend, derivatives.backend.xp
-        min_leaf = settings.min_samples_leaf
-        min_split = max(settings.min_samples_split, 2 * min_leaf)
-        rule = Rule(None, settings.shape.n_drawn, False, min_leaf, min_split)
+        rule = settings.row_rule
         search = row_search(backend, ranks, rule, SQUARES)
         super().__init__(derivatives, settings, search)
         n_rows, n_trees = self.grower.n_rows, self.grower.batch_size

@@ -64,10 +64,6 @@ class Rounds(ABC):
         training: Training, X: Array, is_categorical: NDArray[np.bool_], settings: Settings
     ) -> Any: ...
 
-    @staticmethod
-    def no_trees(baseline: NDArray[np.float64]) -> Forest:
-        return Forest(Trees.none(), baseline)
-
     @abstractmethod
     def prepare(self, raw: Array, bag: Any, keys: Keys) -> None:
         """Take in the scores [K, N], and the round's weights: an array [1, N] or 1.0."""
@@ -83,6 +79,23 @@ class Rounds(ABC):
     @abstractmethod
     def lay_out(self) -> list[Trees]:
         """The trees added since the last call."""
+
+    @property
+    def _lacks_gain_unit(self) -> bool:
+        """Gains are kept relative to the first gradients that are not all 0, lest they overflow."""
+        return not 0 < self.gain_unit < 2.0**1022
+
+    def _left_by_l1(self, gradients: NDArray[np.int64], scales: NDArray[np.float64]) -> Any:
+        """The share of each leaf's gradient, and so of its step, that the soft threshold leaves."""
+        if not (l1 := self.settings.trees.l1):
+            return 1.0
+        return np.where(gradients == 0, 0.0, np.maximum(1 - l1 * scales / np.abs(gradients), 0.0))
+
+    def _shrunk(self, steps: Array) -> Array:
+        """Neither the cap nor the rate can put steps out of order."""
+        if (cap := self.settings.trees.max_step) < np.inf:
+            steps = np.minimum(np.maximum(steps, -cap), cap)
+        return steps * self.settings.learning_rate
 
 
 def keys_from(seed: int, first_round: int, n_outputs: int) -> Iterator[Keys]:

@@ -82,8 +82,7 @@ class ScalarRounds(Rounds):
         return self.trees.mean_loss(total_weight)
 
     def add(self, raw: Array) -> None:
-        # Gains are kept relative to the first round's gradients, whose square may overflow.
-        if not self.gain_unit or self.gain_unit >= 2.0**1022:  # the latter if they were all 0
+        if self._lacks_gain_unit:
             self._finish_pending()
             self.gain_unit = float(self.derivatives.scales.unit[OWN_GRADIENT].min())
         for trees in self.trees.batches:
@@ -120,22 +119,10 @@ class ScalarRounds(Rounds):
             add_leaves(backend, raw[trees, :], leaves, backend.from_host(values))
         self._pending.append(_Batch(grown, values, sums, scales, self.trees.scales[:, trees]))
 
-    def _left_by_l1(self, gradients: NDArray[np.int64], scales: NDArray[np.float64]) -> Any:
-        """The share of each leaf's gradient, and so of its step, that the soft threshold leaves."""
-        if not (l1 := self.settings.trees.l1):
-            return 1.0
-        return np.where(gradients == 0, 0.0, np.maximum(1 - l1 * scales / np.abs(gradients), 0.0))
-
     def _in_order(self, grown: Grown, values: Array, weights: Array) -> Array:
         if (signs := self.settings.trees.signs) is None:
             return values
         return ordered_labels(self.backend, grown, signs, values, weights)
-
-    def _shrunk(self, steps: Array) -> Array:
-        """Neither the cap nor the rate can put steps out of order."""
-        if (cap := self.settings.trees.max_step) < np.inf:
-            steps = np.minimum(np.maximum(steps, -cap), cap)
-        return steps * self.settings.learning_rate
 
     def _add_along(
         self,

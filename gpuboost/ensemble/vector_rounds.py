@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends import layout
-from gpuboost.backends.layout import Array, Entries, Ranks, Rule
+from gpuboost.backends.layout import Array, Entries, Ranks
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.ranks import rank_table
 from gpuboost.data.sparse_bins import encode_entries
@@ -26,7 +26,7 @@ from gpuboost.formulas.losses import unit_hessian
 from gpuboost.formulas.sketch import count_and_weight
 from gpuboost.formulas.statistics import wide_statistics
 from gpuboost.model.branches import LEAF
-from gpuboost.model.forest import CHANGED_STRATEGY, Forest, Trees, grove_of_means
+from gpuboost.model.forest import Forest, Trees, grove_of_means
 from gpuboost.model.nodes import Nodes
 from gpuboost.ops.elementwise import sum_by_leaf
 from gpuboost.ops.sums import exact_sum
@@ -54,7 +54,7 @@ class VectorRounds(Rounds):
     ) -> None:
         super().__init__(training, table, settings, forest)
         (backend, loss, y, weights), trees = training, settings.trees
-        _refuse_what_cannot_apply(settings, forest)
+        _refuse_what_cannot_apply(settings)
         newton = settings.update == "newton"
         self.derivatives = Derivatives(backend, loss, y, newton, weights is not None)
         # A leaf may have a single, badly misjudged row of a class, so every update needs the guard.
@@ -63,8 +63,7 @@ class VectorRounds(Rounds):
             self.derivatives.split_hessian = loss.hessian
         # A penalty pulls towards 0, so then the values cannot be shifted.
         self.sketch = Sketch(self.derivatives, settings.sketch_size, centred=not trees.l2)
-        min_split = max(trees.min_samples_split, 2 * trees.min_samples_leaf)
-        rule = Rule(None, trees.shape.n_drawn, False, trees.min_samples_leaf, min_split)
+        rule = trees.row_rule
         search = row_search(backend, table, rule, SQUARES)
         search.rule = rule._replace(features=backend.xp.arange(search.n_features)[None, :])
         self.grower, self._finished = Grower(backend, search, trees.shape, 1), list[Trees]()
@@ -90,16 +89,14 @@ class VectorRounds(Rounds):
     def add(self, raw: Array) -> None:
         backend, sketch, keys = self.backend, self.sketch, self._keys
         sketch.draw(keys.rounding)
-        # Gains are kept relative to the first round's gradients, whose square may overflow.
-        if not self.gain_unit or self.gain_unit >= 2.0**1022:  # the latter if they were all 0
+        if self._lacks_gain_unit:
             self.gain_unit = sketch.gradient_unit
         grown, leaves = self.grower.grow(sketch.targets, keys.roots[:1], self._limits(), None)
         sums = self._sum_by_label(leaves, 2 * len(grown.nodes))
         if self.settings.trees.ccp_alpha:
             grown = self._prune(grown, self._totals(grown, sums))
         totals = self._totals(grown, sums)
-        steps, cap = self._steps(raw, grown, leaves, totals), self.settings.trees.max_step
-        values = np.minimum(np.maximum(steps, -cap), cap) * self.settings.learning_rate
+        values = self._shrunk(self._steps(raw, grown, leaves, totals))
         add_vector_leaves(backend, raw, leaves, backend.from_host(values.T.copy()))
         self._finished.append(self._as_trees(grown, values, totals))
 
@@ -152,15 +149,14 @@ class VectorRounds(Rounds):
     ) -> NDArray[np.float64]:
         """[labels, K]"""
         backend, loss, trees = self.backend, self.loss, self.settings.trees
-        kept = np.ones(1)
-        if trees.l1:  # the share of each gradient that the soft threshold leaves
-            taken = trees.l1 * self.derivatives.scales.wide[GRADIENT] / np.abs(totals.gradient)
-            kept = np.where(taken < 1, 1 - taken, 0.0)
+        kept = self._left_by_l1(totals.gradient, self.derivatives.scales.wide[GRADIENT])
         if not isinstance(loss, RobustLoss):
-            return loss.limit_steps(self._descents(totals, totals.hessian + trees.l2) * kept)
+            steps = self._descents(totals, totals.hessian + trees.l2) * kept
+            return loss.limit_steps(steps, self.settings.learning_rate)
         given = raw, self.y, self.bag, leaves, grown.merged_labels(backend), totals.n_rows > 0
         outputs = (slice(at, at + 1) for at in range(loss.n_outputs))
-        return np.column_stack([loss.leaf_steps(backend, own, *given) for own in outputs]) * kept
+        steps = np.column_stack([loss.leaf_steps(backend, own, *given) for own in outputs])
+        return np.asarray(steps * kept)
 
     def _prune(self, grown: Grown, totals: _Totals) -> Grown:
         """By the errors of all outputs, which the leaves' sums give, and not of the sketch."""
@@ -182,9 +178,7 @@ class VectorRounds(Rounds):
         return grown.to_trees(self.backend, by_label, gain_units)._replace(value=by_node)
 
 
-def _refuse_what_cannot_apply(settings: Settings, forest: Forest) -> None:
-    if forest.n_rounds and forest.trees.width == 1:
-        raise ValueError(CHANGED_STRATEGY)
+def _refuse_what_cannot_apply(settings: Settings) -> None:
     refused = {
         'update="line_search"': settings.update == "line_search",
         "monotonic_cst": settings.trees.signs is not None,

@@ -28,6 +28,7 @@ from gpuboost.estimators.boosted_trees import tree_settings
 from gpuboost.estimators.callbacks import Round, call_all, check_callbacks, end_early
 from gpuboost.estimators.notices import warn
 from gpuboost.estimators.placement import fitting_backend, sorting_backend
+from gpuboost.model.forest import Forest, Trees
 
 if TYPE_CHECKING:
     from gpuboost.estimators.boosted import GradientBoosting
@@ -72,7 +73,9 @@ class Fit:
     def _backend_for(self, X: Array, n_outputs: int) -> Backend:
         model = self.model
         shape = parameters.resolve_shape(model, X.shape[1])
-        if model.max_bins is None:
+        if model.max_bins is None or (
+            model.multi_strategy == "multi_output_tree" and n_outputs > 1
+        ):
             return sorting_backend(model, X, int(model.n_estimators) * n_outputs, shape)
         depth = min(shape.max_depth or 16, (shape.max_leaves or 2**16).bit_length() + 2)
         return fitting_backend(model, X, model.n_estimators, n_outputs, depth)
@@ -129,7 +132,11 @@ class Fit:
         is_vector = model.multi_strategy == "multi_output_tree" and loss.n_outputs > 1
         kind: type[Rounds] = VectorRounds if is_vector else ScalarRounds
         if not self.resumed:
-            self._start(kind, loss, rows, given.sample_weight is not None)
+            self._start(loss, rows, given.sample_weight is not None)
+        elif is_vector != (model.forest_.trees.width > 1):
+            raise ValueError(
+                "warm_start cannot change multi_strategy: a model has one kind of leaf."
+            )
         forest, history = model.forest_, model._history
         rate = float(model.learning_rate)
         stint = Stint(forest.n_rounds, seed, rate, rows.exponent, tree_parameters(model))
@@ -146,7 +153,7 @@ class Fit:
             kind(training, table, settings, forest), raw, forest, history, validation
         )
 
-    def _start(self, kind: type[Rounds], loss: Loss, rows: Rows, is_weighted: bool) -> None:
+    def _start(self, loss: Loss, rows: Rows, is_weighted: bool) -> None:
         model, backend, baseline = self.model, self.backend, np.zeros(loss.n_outputs)
         model._init = model.init
         if model.init is None:
@@ -155,7 +162,7 @@ class Fit:
             y, weights = model._init_targets(backend.to_host(rows.y)), rows.host_weights(backend)
             weights = np.ones(len(y)) if weights is None and is_weighted else weights
             model._init = fit_init(model.init, rows.shown, y, weights)
-        model.forest_, model._history, model._stints = kind.no_trees(baseline), History(), ()
+        model.forest_, model._history, model._stints = Forest(Trees.none(), baseline), History(), ()
         for name in ("oob_scores_", "oob_improvement_", "oob_score_"):
             model.__dict__.pop(name, None)
 

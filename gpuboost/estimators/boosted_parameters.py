@@ -79,7 +79,8 @@ SHARED_PARAMETERS = f"""learning_rate : float, default=0.1
         With several classes or outputs, whether a round adds a tree for each, or one tree whose
         leaves have a value for each.
     sketch_size : int or None, default=None
-        How many mixtures of the outputs a multi-output tree chooses its splits on.
+        How many mixtures of the outputs a multi-output tree chooses its splits on. None is 8, and
+        as many as there are outputs is no sketch.
     max_bins : int or None, default=255
         The most bins for a column's values, from 2 to 255. NaN has a bin of its own.
         None splits exactly.

@@ -32,7 +32,9 @@ def fit_clones(
     by_member = zip(seeds.tolist(), features, map(ensemble._constraints_for, features), strict=True)
     jobs = (delayed(_fit_clone)(*given, *own) for own in by_member)
     bar, fitted = progress.expect(len(seeds), "member"), []
-    for member in Parallel(_n_workers(ensemble), verbose=ensemble.verbose, return_as="generator")(jobs):
+    for member in Parallel(_n_workers(ensemble), verbose=ensemble.verbose, return_as="generator")(
+        jobs
+    ):
         fitted.append(member)
         bar.advance(1)
     return fitted

@@ -17,7 +17,6 @@ from gpuboost.ops.traverse import find_leaves, traverse
 
 # Bounds the memory of staged scores.
 LEAVES_AT_ONCE = 2**22
-CHANGED_STRATEGY = "warm_start cannot change multi_strategy: a model has one kind of leaf."
 
 
 class Trees(NamedTuple):
@@ -48,8 +47,6 @@ class Trees(NamedTuple):
     @staticmethod
     def join(parts: Sequence["Trees"]) -> "Trees":
         parts = [part for part in parts if len(part.sizes)] or parts  # ``none`` suits any width
-        if len({part.width for part in parts}) > 1:
-            raise ValueError(CHANGED_STRATEGY)
         return Trees(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
     @property

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpuboost.saving.atomic import replace_file
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 2**34
 MAX_NESTING = 100
 

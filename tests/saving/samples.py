@@ -25,6 +25,12 @@ OPTIONS = {
     "BaggingRegressor": {"estimator": small("GradientBoostingRegressor", max_depth=2)},
     "AdaBoostClassifier": {"algorithm": "real"},
 }
+VARIANTS = {
+    "GradientBoostingClassifier-vector": {"multi_strategy": "multi_output_tree"},
+    "GradientBoostingRanker": {"min_samples_leaf": 2},
+    "GradientBoostingRegressor-quantiles": {"loss": "quantile", "alpha": [0.8, 0.2]},
+    "GradientBoostingRegressor-tweedie": {"loss": "tweedie", "monotonic_cst": {"price": 1}},
+}
 
 
 def frame(n_rows=90, first=0):
@@ -53,6 +59,13 @@ def sample(name, **parameters):
     return model.fit(frame(), targets(model), 1 + np.arange(90) % 3)
 
 
+def variant(name):
+    """A booster with parts that the plain samples lack."""
+    model = small(name.partition("-")[0], **VARIANTS[name])
+    queries = {"qid": np.arange(90) % 7} if name.endswith("Ranker") else {}
+    return model.fit(frame(), targets(model), **queries)
+
+
 def new_rows():
     rows = frame(16, first=1000)
     rows.loc[3, "città"] = "never seen"
@@ -66,8 +79,8 @@ def predictions(model):
 if __name__ == "__main__":
     folder = RELEASED / f"version-{VERSION}"
     folder.mkdir(parents=True, exist_ok=True)
-    for name in NAMES:
+    for name in (*NAMES, *VARIANTS):
         if not (path := folder / f"{name}.gpuboost").exists():
-            model = sample(name)
+            model = variant(name) if name in VARIANTS else sample(name)
             model.save(path)
             np.savez_compressed(path.with_suffix(".npz"), **predictions(model))

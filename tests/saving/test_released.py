@@ -8,13 +8,14 @@ from gpuboost.saving.container import VERSION
 
 from ..estimators.every import NAMES, assert_same, public_state
 from ..targets import on
-from .samples import RELEASED, new_rows, predictions
+from .samples import RELEASED, VARIANTS, new_rows, predictions
 
 FILES = sorted(RELEASED.glob("*/*.gpuboost"))
 
 
 def test_this_version_has_a_file_of_each_estimator():
-    assert [path.stem for path in FILES if path.parent.name == f"version-{VERSION}"] == NAMES
+    found = {path.stem for path in FILES if path.parent.name == f"version-{VERSION}"}
+    assert found == {*NAMES, *VARIANTS}
 
 
 @on("numpy", "cpu-2")
@@ -24,5 +25,5 @@ def test_they_open_and_predict_the_same_bits(target, path):
     found = predictions(model)
     with np.load(path.with_suffix(".npz")) as expected:
         assert_same({name: found[name] for name in expected}, dict(expected))
-    assert type(model).__name__ == path.stem
+    assert type(model).__name__ == path.stem.partition("-")[0]
     assert public_state(model)["feature_names_in_"].tolist() == list(new_rows())
