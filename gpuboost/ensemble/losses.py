@@ -41,6 +41,7 @@ class Loss(ABC):
     derivatives: Formula | None = None
     max_move = math.inf  # of a raw score in one round, after shrinking
     max_line_step = math.inf
+    searches_along_steps = False  # whether a line search scales the leaves' steps, not gradients
     constants: tuple[Any, ...] = ()  # the last inputs of ``value`` and ``gradient``
     # The loss times ``unit**degree``, from a gradient of size up to ``max_gradient``, if it can be
     # had that way. It must stay under 64 wherever ``abs(gradient * unit) < 1``.
@@ -96,7 +97,7 @@ class Loss(ABC):
         return np.minimum(np.maximum(steps, -limit), limit)
 
     def predictions(self, backend: Backend, raw: Array) -> Array:
-        """A regressor's outputs [K, N]. It may overwrite ``raw``."""
+        """A regressor's outputs [K, N]."""
         return raw
 
     def scores_of(self, predictions: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -127,6 +127,8 @@ class Quantile(RobustLoss):
     def __init__(self, levels: tuple[float, ...], factor: float = 1.0, n_outputs: int = 1) -> None:
         super().__init__(n_outputs)
         self.levels, self.factor = levels, factor
+        if len(levels) > 1:
+            self.link = f"sorted into the order {np.argsort(levels).tolist()}"
         self.value, self.gradient = robust_losses.pinball, robust_losses.pinball_gradient
 
     def for_rows(self, backend: Backend, y: Array, weights: Array | None) -> Self:
@@ -141,6 +143,8 @@ class Quantile(RobustLoss):
         is_common = shares > COMMON_SHARE * np.minimum(levels, 1 - levels)
         slopes = 1 - levels, levels, np.where(is_common, 0.0, -levels)
         own.constants = tuple(backend.from_host(self.factor * each) for each in slopes)
+        # Moving those exact rows costs at once, so no step along the mean gradients would pay.
+        own.searches_along_steps = bool(is_common.any())
         return own
 
     def predictions(self, backend: Backend, raw: Array) -> Array:

@@ -22,6 +22,7 @@ from gpuboost.ensemble.line_search import best_step, slope_function
 from gpuboost.ensemble.robust_losses import RobustLoss
 from gpuboost.ensemble.round_trees import BinnedTrees, ExactTrees, RoundTrees
 from gpuboost.ensemble.rounds import Keys, Rounds, Settings, Training
+from gpuboost.formulas.losses import MAX_NEWTON_STEP
 from gpuboost.model.forest import Forest, Trees
 from gpuboost.ops.elementwise import add_leaves
 from gpuboost.tree.grown import Grown
@@ -48,9 +49,10 @@ class ScalarRounds(Rounds):
         super().__init__(training, table, settings, forest)
         backend, loss, y, weights = training
         self._pending, self._finished = list[_Batch](), list[Trees]()
-        # A limit on the hessians is on the true ones, and stands in for Newton's guard on them.
+        # A limit on the hessians is on the true ones, so then the guard acts on the leaves' steps.
         newton = settings.update == "newton" and not settings.trees.min_hessian
         self.derivatives = Derivatives(backend, loss, y, newton, weights is not None)
+        self._lacks_guard = settings.trees.min_hessian and loss.newton_hessian is not loss.hessian
         if settings.trees.min_hessian:
             self.derivatives.split_hessian = self.derivatives.leaf_hessian
         self.trees: RoundTrees
@@ -109,10 +111,13 @@ class ScalarRounds(Rounds):
                 sums[:, 1] > 0, -quotient(sums[:, 0], by_label[GRADIENT], hessian), 0.0
             )
             steps = self.loss.limit_steps(steps * kept, self.settings.learning_rate)
+            if self._lacks_guard:
+                steps = np.minimum(np.maximum(steps, -MAX_NEWTON_STEP), MAX_NEWTON_STEP)
         if self.settings.update == "line_search":
             totals = self.derivatives.totals(sums, by_label)
             shrink = np.where(totals.weight > 0, 1 + self.settings.trees.l2 / totals.weight, 1.0)
-            outputs = self._in_order(grown, -totals.gradient / shrink * kept, totals.weight)
+            outputs = steps if self.loss.searches_along_steps else -totals.gradient / shrink * kept
+            outputs = self._in_order(grown, outputs, totals.weight)
             values = self._add_along(raw, trees, grown, leaves, outputs, steps)
         else:
             values = self._shrunk(self._in_order(grown, steps, sums[:, 1]))

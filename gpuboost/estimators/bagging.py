@@ -374,4 +374,4 @@ class BaggingRegressor(RegressorMixin, _Bagging):  # type: ignore[misc]
         return r2_score, means
 
     def _squeezed(self, means: Array) -> Array:
-        return means[:, 0] if self.n_outputs_ == 1 else means
+        return means[:, 0] if means.shape[1] == 1 else means

@@ -15,6 +15,7 @@ from gpuboost.data.sources import native_frame
 from gpuboost.ensemble.boosting import Booster, History
 from gpuboost.ensemble.custom_loss import CustomLoss
 from gpuboost.ensemble.losses import Loss
+from gpuboost.ensemble.robust_losses import Quantile
 from gpuboost.ensemble.rounds import Rounds, Settings, Training
 from gpuboost.ensemble.scalar_rounds import ScalarRounds
 from gpuboost.ensemble.validation import Stopping, Validation
@@ -200,6 +201,8 @@ class Fit:
             backend, first_scores(backend, model.forest_, shifts, y.shape[1]), y, weights
         )
         scorer = loss.scorer(backend, y, weights)
+        if isinstance(loss, Quantile):  # several are judged as they are predicted: sorted
+            return lambda raw: scorer.mean_losses(loss.predictions(backend, raw))[0]
         return lambda raw: scorer.mean_losses(raw)[0]
 
     def _score_of(self, held: Rows, table: Any) -> Callable[[Array], float]:

@@ -60,7 +60,12 @@ def out_of_bag_means(
     sums, counts = np.zeros((X.shape[0], width)), np.zeros(X.shape[0])
     for member, columns, bag in zip(ensemble, ensemble.estimators_features_, bags, strict=True):
         if len(rows := np.flatnonzero(bag == 0.0)):
-            sums[rows] += ensemble._member_values(member, take_columns(take_rows(X, rows), columns))
+            values = ensemble._member_values(member, take_columns(take_rows(X, rows), columns))
+            if values.shape[1] != width:
+                raise ValueError(
+                    f"oob_score needs {width} prediction(s) a row; members give {values.shape[1]}."
+                )
+            sums[rows] += values
             counts[rows] += 1
     return sums / np.maximum(counts, 1.0)[:, None], counts > 0
 

@@ -38,7 +38,7 @@ def _are_signs(value: Any) -> bool:
         return all(map(_is_column, value)) and _are_signs(list(value.values()))
     # A set has no order, and that of a Series with names need not be the table's.
     has_order = _is_listing(value) and not isinstance(value, set | frozenset)
-    is_named = hasattr(value, "keys") and any(isinstance(key, str) for key in value.keys())  # noqa: SIM118
+    is_named = hasattr(value, "keys") and list(value.keys()) != list(range(len(value)))
     return (
         has_order
         and not is_named
@@ -112,14 +112,19 @@ def resolve_features(
     return None if rules == FeatureRules(schema.n_columns) else rules
 
 
-def for_columns(member: Any, schema: Schema, columns: NDArray[np.int64]) -> dict[str, Any]:
+def for_columns(member: Any, schema: Schema | None, columns: NDArray[np.int64]) -> dict[str, Any]:
     """The constraints of our estimators in ``member``, restated for a table of these columns."""
     values, restated = member.get_params(), {}
     for path, given in values.items():
         owner, _, name = path.rpartition("__")
         is_ours = isinstance(values[owner] if owner else member, Estimator)
-        if name not in CONSTRAINT_RULES or isinstance(given, str | None) or not is_ours:
+        if name not in CONSTRAINT_RULES or isinstance(given, str | None):
             continue
+        if schema is None or not is_ours:
+            raise ValueError(
+                f"The member's {path} cannot be restated for the columns that it draws. Use a "
+                "gpuboost estimator by itself as the member, or give it every column."
+            )
         parameters.check_parameters({name: given}, **CONSTRAINT_RULES)
         if name == "monotonic_cst":
             signs = resolve_signs(given, schema)

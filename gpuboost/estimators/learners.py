@@ -43,7 +43,9 @@ class AnswerReader(NamedTuple):
     def by_row(self, member: Any, X: Any) -> NDArray[np.float64]:
         name = type(member).__name__
         if self.classes is None:
-            answers = np.asarray(member.predict(X), np.float64).reshape(X.shape[0])
+            answers = np.asarray(member.predict(X), np.float64).ravel()
+            if (width := len(answers) // X.shape[0]) != 1:
+                raise ValueError(f"AdaBoost needs one prediction a row; members give {width}.")
         elif self.real:
             answers = meta.probabilities_of(member, "predict_proba", X, self.classes)
             if hasattr(member, "tree_") and hasattr(member, "apply"):

@@ -222,9 +222,9 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Features, Estimator)
 
     def _constraints_for(self, columns: NDArray[np.int64]) -> dict[str, Any]:
         """The template's are on the whole table. These are for a member that gets ``columns``."""
-        if not hasattr(self, "_schema") or np.array_equal(columns, np.arange(self.n_features_in_)):
+        if np.array_equal(columns, np.arange(self.n_features_in_)):
             return {}
-        return constraints.for_columns(self.estimator_, self._schema, columns)
+        return constraints.for_columns(self.estimator_, getattr(self, "_schema", None), columns)
 
     def _restate_constraints(self) -> None:
         """For the trees of this fit, which still share the template's parameters."""

@@ -14,11 +14,14 @@ from gpuboost.estimators import inputs
 def number_queries(qid: Any, name: str, n_rows: int) -> NDArray[np.intp]:
     """Each row's query, from 0."""
     if qid is None:
-        raise ValueError(
-            f"A ranker needs {name}, the query of each row. scikit-learn's searches and "
-            "cross-validation pass qid on after sklearn.set_config(enable_metadata_routing=True)."
+        hint = (
+            " scikit-learn's searches and cross-validation pass it on after "
+            "sklearn.set_config(enable_metadata_routing=True)."
         )
-    labels = on_host(inputs.check_column(qid, name, n_rows))
+        raise ValueError(f"A ranker needs {name}, the query of each row.{hint * (name == 'qid')}")
+    labels, *others = map(on_host, inputs.check_outputs(qid, n_rows, name))
+    if others:
+        raise ValueError(f"{name} should be a 1d array; got {1 + len(others)} columns.")
     if labels.dtype == object:
         try:
             distinct, numbers = number_distinct(labels.tolist())

@@ -204,7 +204,10 @@ class GradientBoostingRanker(GradientBoosting):
         return y
 
     def _read_targets(self, backend: Backend, columns: list[Array]) -> Array:
-        return inputs.finite_lines(backend, columns, "y_val")
+        y = inputs.finite_lines(backend, columns, "y_val")
+        if self.n_iter_no_change and not has_grades(backend.to_host(y[0, :]), columns[1]).any():
+            raise ValueError("No query of qid_val has rows that differ in relevance, to stop by.")
+        return y
 
     def _make_loss(self, name: Any, **arguments: Any) -> LambdaMart:
         ndcg_at = arguments["ndcg_at"] and int(arguments["ndcg_at"])
