@@ -15,6 +15,7 @@ from gpuboost.backends.cpu.level_rows import has_levels, place_rows
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import add_pair, load_like, pointer
 from gpuboost.backends.cpu.node_rows import column_of, gather_codes
+from gpuboost.backends.cpu.records import MOST_WORDS, add_records
 from gpuboost.backends.cpu.sorting import (
     FEW_BITS,
     FEW_KEYS,
@@ -133,6 +134,8 @@ def _sum_by_code(desk: Pointer, base: int, span: int) -> Any:
             own, weight = pointer(bins, width * max(codes[at] - base, 0)), records[2 * at]
             own[0] += weight
             own[1 + records[2 * at + 1]] += weight
+    elif stride <= MOST_WORDS and not is_labelled:
+        add_records(bins, codes, base, records, size, stride)
     else:
         for at in range(size):
             own = pointer(bins, width * max(codes[at] - base, 0))

@@ -13,8 +13,10 @@ from gpuboost.backends.cuda.arrays import gpu_of, on_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.sources import native_frame
 from gpuboost.ensemble.boosting import Booster, History
+from gpuboost.ensemble.class_losses import Exponential, LogLoss
 from gpuboost.ensemble.custom_loss import CustomLoss
 from gpuboost.ensemble.losses import Loss
+from gpuboost.ensemble.metrics import BINARY_METRICS
 from gpuboost.ensemble.robust_losses import Quantile
 from gpuboost.ensemble.rounds import Rounds, Settings, Training
 from gpuboost.ensemble.scalar_rounds import ScalarRounds
@@ -208,6 +210,9 @@ class Fit:
     def _score_of(self, held: Rows, table: Any) -> Callable[[Array], float]:
         """The scorer gets a copy of the model that knows its predictions for these rows."""
         model, backend = self.model, self.backend
+        is_binary = isinstance(model._loss, LogLoss | Exponential) and model._loss.n_outputs == 1
+        if is_binary and isinstance(model.scoring, str) and model.scoring in BINARY_METRICS:
+            return BINARY_METRICS[model.scoring](backend, held.y, held.weights)
         scorer, frame = check_scoring(model, model.scoring), native_frame(table)
         if held.positions is not None and frame is None and not model._schema.recoded:
             table = on_host(held.X)

@@ -87,6 +87,16 @@ def test_same_bits_on_every_backend(target, problem, controlled):
         assert_same_bits(found[-1], predictions(expected, X)[-1])
 
 
+@on("cpu-2")
+@pytest.mark.parametrize("n_outputs", [2, 5, 8, 16, 17])
+def test_same_bits_at_each_width_of_a_record(target, n_outputs):
+    y = AMOUNTS[:, np.arange(n_outputs) % 7]
+    options = {"sketch_size": 17, "max_bins": 9}
+    model = make(REGRESSOR, **options).fit(X, y)
+    with NUMPY.active():
+        assert_same_model(model, make(REGRESSOR, **options).fit(X, y))
+
+
 @on("cpu-2", "emulated-kernels")
 def test_same_bits_with_categories(target):
     table, y = make_level_table(300, (5, 40), 7)

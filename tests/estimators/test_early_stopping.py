@@ -14,7 +14,7 @@ import gpuboost as gb
 from gpuboost.ensemble.validation import draw_held_out
 
 from ..support import assert_matches_numpy, assert_same_model, fit, make_table
-from ..targets import against_numpy
+from ..targets import NUMPY, against_numpy
 
 X, Y = make_table(200, 3)
 X_VAL, Y_VAL = make_table(150, 3)
@@ -136,6 +136,17 @@ def test_a_scorer_with_an_inner_split_of_any_table(hold, stays_sparse):
     )
     assert by_loss.forest_ == by_scorer.forest_
     assert_allclose(by_loss.validation_score_, -by_scorer.validation_score_)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS[:150] / 7], ids=["plain", "weighted"])
+@pytest.mark.parametrize("scoring", ["roc_auc", "accuracy"])
+def test_our_own_metrics_are_scikit_learns(target, scoring, weights):
+    rows = {"X_val": X_VAL, "y_val": Y_VAL > 1, "sample_weight_val": weights}
+    model = fit(X, Y > 1, arguments=rows, scoring=scoring, device=target.device)
+    with NUMPY.active():
+        assert_same_model(model, fit(X, Y > 1, arguments=rows, scoring=scoring))
+        expected = fit(X, Y > 1, arguments=rows, scoring=metrics.get_scorer(scoring))
+    assert_allclose(model.validation_score_, expected.validation_score_, rtol=1e-12)
 
 
 def test_validation_classes_are_matched_by_label_and_weighted_as_in_training():
