@@ -186,8 +186,9 @@ def test_the_training_score_is_the_loss_of_each_stage(n_rows, weighted, n_classe
 
 def test_the_training_score_of_rows_that_are_badly_misjudged():
     X, y = make_table(100, 2, 2)
-    model = fit(X, y, learning_rate=40.0, n_estimators=1)
-    margins = model.decision_function(X) * (1 - 2 * y)
+    offset = np.where(np.arange(100) < 3, 80.0 * (1 - 2 * y), 0.0)
+    model = fit(X, y, n_estimators=1, arguments={"offset": offset})
+    margins = model.decision_function(X, offset) * (1 - 2 * y)
     assert margins.max() > 40
     assert model.train_score_[0] == pytest.approx(2 * np.logaddexp(0, margins).mean(), rel=1e-12)
 

@@ -72,7 +72,7 @@ CASES = {
 
 
 @against_numpy
-@pytest.mark.parametrize(("at", "name"), enumerate(CASES))
+@pytest.mark.parametrize(("at", "name"), list(enumerate(CASES)))
 def test_same_bits(target, at, name):
     y, parameters = CASES[name]
     varied = {"update": UPDATES[at % 3], "subsample": 0.8, "arguments": {"offset": OFFSET}}
