@@ -38,7 +38,8 @@ def _parse_options() -> argparse.Namespace:
 def main() -> int:
     options = _parse_options()
     report = Report(options, BOOSTING)
-    open_lanes = cuda_lanes if options.device == "cuda" else cpu_lanes
+    on_gpu = options.device == "cuda"
+    open_lanes = cuda_lanes if on_gpu else cpu_lanes
     failed = False
     for name in options.tables:
         table = load_table(name, options.threads)
@@ -51,7 +52,7 @@ def main() -> int:
                 settings = Settings(
                     SHAPES[shape], table.n_classes, options.trees, options.threads, options.device
                 )
-                results = race(lanes, settings, options.repeats)
+                results = race(lanes, settings, options.repeats, spare_slow=on_gpu)
                 if not options.no_parity:
                     add_parity(results, table, settings)
                 report.add(table, shape, results)

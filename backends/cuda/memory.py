@@ -1,6 +1,7 @@
 """What happens when a GPU's memory runs out."""
 
 import gc
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -28,7 +29,9 @@ def explaining_shortage(gpu: int | None, estimate: int = 0) -> Iterator[None]:
             needed = error._size + max(0, getattr(error, "_total", 0))
             amount = f"At least {needed:,} bytes were needed"
             amount += f", and perhaps {estimate:,} in all." if estimate > needed else "."
-        elif name.startswith("CUDA") and getattr(error, "status", 0) == OUT_OF_MEMORY_STATUS:
+        elif _is_from_thrust(error) or (
+            name.startswith("CUDA") and getattr(error, "status", 0) == OUT_OF_MEMORY_STATUS
+        ):
             amount = f"About {estimate:,} bytes were needed." if estimate else "It is full."
         else:
             raise
@@ -36,6 +39,12 @@ def explaining_shortage(gpu: int | None, estimate: int = 0) -> Iterator[None]:
         shortage = GpuMemoryError(f"{where} ran out of memory. {amount} CuPy says: {error}")
         shortage.gpu = gpu
         raise shortage from error
+
+
+def _is_from_thrust(error: BaseException) -> bool:
+    """CuPy's sorts raise the plain MemoryError that the host's libraries raise too."""
+    origin = traceback.extract_tb(error.__traceback__)[-1].filename
+    return isinstance(error, MemoryError) and origin.endswith("thrust.pyx")
 
 
 def release(gpu: int | None) -> None:

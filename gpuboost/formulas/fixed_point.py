@@ -17,7 +17,7 @@ def wide_bits(n_rows: int) -> int:
 
 def magnitude(xp: Namespace, x: Floats) -> Ints:
     """An integer that orders like ``|x|``. The largest over some rows is their peak."""
-    return xp.bits_of(xp.abs(x))
+    return xp.bits_of(x) & 0x7FFFFFFFFFFFFFFF  # a GPU's abs leaves the sign of a NaN
 
 
 def scale_for(xp: Namespace, peak: Ints, bits: Ints) -> Floats:

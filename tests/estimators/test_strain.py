@@ -15,7 +15,7 @@ import pytest
 import gpuboost as gb
 from gpuboost.backends import selection
 from gpuboost.backends.cuda import driver
-from gpuboost.backends.cuda.memory import OUT_OF_MEMORY_STATUS
+from gpuboost.backends.cuda.memory import OUT_OF_MEMORY_STATUS, explaining_shortage
 from gpuboost.estimators.members import Joined
 from gpuboost.formulas.fixed_point import magnitude
 from gpuboost.model.grove import Grove
@@ -166,7 +166,7 @@ def test_a_gpu_that_was_asked_for_says_how_much_it_lacked(target, family):
     model = small(f"{family}Classifier", device="cuda")
     X, y = table_for(model, 2000)
     before = pickle.dumps(model.fit(X[:50], y[:50]))
-    message = r"cuda:0 ran out of memory. At least [\d,]+ bytes were needed, and perhaps [\d,]+ in"
+    message = r"cuda:0 ran out of memory. (At least .* and perhaps|About) [\d,]+ (in all|bytes)"
     with room_for(100_000), pytest.raises(gb.GpuMemoryError, match=message):
         model.fit(X, y)
     assert pickle.dumps(model) == before
@@ -186,10 +186,12 @@ def test_auto_moves_to_the_cpu_with_the_same_seed(target, family, source):
         return model.fit(*table_for(model, 2000))
 
     pool = driver.load_cupy()[0].get_default_memory_pool()
+    gc.collect()
     pool.free_all_blocks()
+    held = pool.total_bytes()
     fitted("cuda")
-    nearly_enough = int(0.7 * pool.total_bytes())  # so that it fails after drawing its seed
-    with room_for(nearly_enough), moves_to_the_cpu() as caught:
+    half = (pool.total_bytes() - held) // 2  # so that it fails after drawing its seed
+    with room_for(half), moves_to_the_cpu() as caught:
         model = fitted("auto")
     assert [each.filename for each in caught] == [__file__]
     expected = fitted("cpu")
@@ -256,6 +258,15 @@ def test_a_gpu_too_full_to_start_on(target, monkeypatch):
     with moves_to_the_cpu():
         model = small("DecisionTreeRegressor", device="auto").fit(*make_table(50, 2))
     assert model.device_ == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("origin", "kind"), [("cupy/cuda/thrust.pyx", gb.GpuMemoryError), ("host.pyx", MemoryError)]
+)
+def test_a_failed_allocation_is_the_gpus_only_in_its_sorts(origin, kind):
+    with pytest.raises(MemoryError) as caught, explaining_shortage(0, 5000):
+        exec(compile("raise MemoryError('std::bad_alloc')", origin, "exec"))
+    assert caught.type is kind
 
 
 @on("emulated-kernels", "gpu-kernels")
