@@ -18,7 +18,7 @@ from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array, Routes
 from gpuboost.ensemble import adaboost, voting
 from gpuboost.ensemble.sampling import count_weighted
-from gpuboost.estimators import inputs, meta, parameters, trees
+from gpuboost.estimators import inputs, meta, parameters, tree_sums, trees
 from gpuboost.estimators.base import documented
 from gpuboost.estimators.cart import Prepared
 from gpuboost.estimators.labels import Classifier, accuracy
@@ -26,6 +26,7 @@ from gpuboost.estimators.learners import AnswerReader, HostLearner, TreeLearner
 from gpuboost.estimators.placement import labels_of
 from gpuboost.model.branches import routes_on
 from gpuboost.model.grove import Grove
+from gpuboost.model.tree_sum import TreeSum
 from gpuboost.ops.traverse import find_leaves, traverse
 
 _SHARED = f"""n_estimators : int, default=50
@@ -236,6 +237,9 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
             )
         self.exponential_loss_ = rounds.losses
 
+    def _gather_trees(self) -> TreeSum:
+        return tree_sums.of_adaboost_classifier(self)
+
     def _tally(self, X: Any, finish: Finish) -> Array:
         X = self._check_for_prediction(X)
         add_up, norm = self._adder(slice(None)), float(self._votes.cumsum()[-1])
@@ -265,19 +269,22 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
 
     def _adder(self, span: slice) -> Callable[[Backend, Any], Array]:
         """A job that sums these members' scores times their votes."""
-        members, votes = self.estimators_[span], self._votes[span]
         if self._joined is None:
-            pairs = list(zip(members, votes, strict=True))
+            pairs = list(zip(self.estimators_[span], self._votes[span], strict=True))
             return lambda backend, X: sum(
                 self._scores(self._reader.by_row(member, X)).T * vote for member, vote in pairs
             )
-        if len(members) == 1:
-            routes = self._score_routes(members[0].grove_)
-        else:
-            routes = self._joined.cached(members, "scores", self._score_routes)
-        n_leaves = (np.diff(routes.roots, append=len(routes.links)) + 1) // 2
-        routes = routes._replace(values=routes.values * votes.repeat(n_leaves * routes.width))
+        routes = self._vote_routes(span)
         return lambda backend, X: traverse(backend, X, routes_on(backend, routes))
+
+    def _vote_routes(self, span: slice) -> Routes:
+        members, votes = self.estimators_[span], self._votes[span]
+        if self._joined is not None and len(members) > 1:
+            routes = self._joined.cached(members, "scores", self._score_routes)
+        else:
+            routes = self._score_routes(members[0].grove_)
+        n_leaves = (np.diff(routes.roots, append=len(routes.links)) + 1) // 2
+        return routes._replace(values=routes.values * votes.repeat(n_leaves * routes.width))
 
     def _score_routes(self, grove: Grove) -> Routes:
         answers = np.concatenate([self._reader.by_leaf(tree) for tree in grove.split()])
@@ -373,6 +380,9 @@ class AdaBoostRegressor(RegressorMixin, _AdaBoost):  # type: ignore[misc]
     def _note_rounds(self, rounds: adaboost.Rounds) -> None:
         if not rounds.votes[0]:  # a poor first member is all there is to predict with
             self.estimator_weights_[0] = 1.0
+
+    def _gather_trees(self) -> TreeSum:
+        return tree_sums.of_adaboost_regressor(self)
 
     def _asker(self, backend: Backend, X: Any) -> Callable[[slice], Array]:
         """A function from a span of rows to the members' predictions [rows, T]."""

@@ -17,7 +17,7 @@ from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array, Routes
 from gpuboost.ensemble.bagging import grow_members, out_of_bag_means, routes_over_columns
 from gpuboost.ensemble.sampling import Sampling, member_columns
-from gpuboost.estimators import clones, inputs, members, meta, parameters, routing, trees
+from gpuboost.estimators import clones, inputs, members, meta, parameters, routing, tree_sums, trees
 from gpuboost.estimators.base import Estimator, documented
 from gpuboost.estimators.cart import Prepared
 from gpuboost.estimators.labels import Classifier
@@ -25,6 +25,7 @@ from gpuboost.estimators.notices import warn
 from gpuboost.estimators.placement import labels_of
 from gpuboost.formulas.elementary import log
 from gpuboost.model.branches import routes_on
+from gpuboost.model.tree_sum import TreeSum
 from gpuboost.ops.traverse import traverse
 
 _SHARED = f"""n_estimators : int, default=10
@@ -226,6 +227,9 @@ class _Bagging(meta.MetaEstimator):
         return joined.cached(
             self.estimators_, "columns", lambda grove: routes_over_columns(grove, columns)
         )
+
+    def _gather_trees(self) -> TreeSum:
+        return tree_sums.of_bagging(self)
 
     def _means(
         self, X: Any, caller: str, params: dict[str, Any], finish: Callable[[Backend, Array], Array]

@@ -15,6 +15,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.estimators import inputs, parameters
 from gpuboost.estimators.placement import deliver, predicting_backend
 from gpuboost.estimators.recovery import Fallback, undone_on_failure
+from gpuboost.model.tree_sum import NoTreeSumError, TreeSum
 
 
 def documented(**sections: str) -> Callable[[Any], Any]:
@@ -61,6 +62,24 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     @abstractmethod
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         """It must replace attributes, and never change one in place."""
+
+    def _own_trees(self) -> TreeSum:
+        """The trees, even where the output is not their sum. Raises if there are none."""
+        check_is_fitted(self)
+        return self._gather_trees()
+
+    def _tree_sum(self) -> TreeSum:
+        """The sum that is the raw score: ``decision_function`` if there is one, or else
+        ``predict_proba``, or ``predict`` before the link."""
+        trees = self._own_trees()
+        if trees.obstacle:
+            raise NoTreeSumError(
+                f"The output of this {type(self).__name__} is not a sum of trees: {trees.obstacle}."
+            )
+        return trees
+
+    def _gather_trees(self) -> TreeSum:
+        raise NoTreeSumError(f"{type(self).__name__} does not give access to its trees.")
 
     def _fit_or_restore(self, *arguments: Any, **options: Any) -> Self:
         parameters.check_parameters(vars(self), **self._rules)

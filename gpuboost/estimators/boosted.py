@@ -18,7 +18,7 @@ from gpuboost.data.schema import Schema
 from gpuboost.ensemble.boosting import History
 from gpuboost.ensemble.losses import Loss
 from gpuboost.ensemble.validation import draw_held_out
-from gpuboost.estimators import handover, inputs, parameters
+from gpuboost.estimators import handover, inputs, parameters, tree_sums
 from gpuboost.estimators.base import Estimator
 from gpuboost.estimators.boosted_fit import Fit, Monitor
 from gpuboost.estimators.boosted_members import Members, Stint
@@ -29,6 +29,7 @@ from gpuboost.estimators.callbacks import Callback
 from gpuboost.estimators.features import Features
 from gpuboost.estimators.placement import like
 from gpuboost.model.forest import Forest
+from gpuboost.model.tree_sum import TreeSum
 
 Finish = Callable[[Backend, Array], Array]
 
@@ -196,6 +197,9 @@ class GradientBoosting(Features, Estimator):
             self.oob_score_ = self.oob_scores_[-1]
         self.n_estimators_ = forest.n_rounds
         self.n_trees_per_iteration_ = len(forest.trees.sizes) // forest.n_rounds
+
+    def _gather_trees(self) -> TreeSum:
+        return tree_sums.of_booster(self)
 
     def _takes_matrix(self) -> bool:
         return isinstance(self.init, str | None) or handover.takes_matrix(self.init)

@@ -23,7 +23,7 @@ from gpuboost.ensemble.bagging import (
     quantiles_over_trees,
 )
 from gpuboost.ensemble.sampling import Bootstrap, member_seeds
-from gpuboost.estimators import inputs, members, parameters, trees
+from gpuboost.estimators import inputs, members, parameters, tree_sums, trees
 from gpuboost.estimators.base import documented
 from gpuboost.estimators.cart import (
     CLASS_PARAMETERS,
@@ -39,6 +39,7 @@ from gpuboost.estimators.labels import accuracy
 from gpuboost.estimators.notices import warn
 from gpuboost.estimators.outputs import weigh_classes
 from gpuboost.estimators.placement import like
+from gpuboost.model.tree_sum import TreeSum
 
 _SHARED = f"""n_estimators : int, default=100
     bootstrap : bool
@@ -114,6 +115,9 @@ class _Forest(members.MemberList, CartEstimator):
         voting = getattr(self, "voting", "soft")  # it may have been set since the fit
         parameters.check_parameters({"voting": voting}, **self._rules)
         return self._joined.routes(self._checked_trees(), voting == "hard")
+
+    def _gather_trees(self) -> TreeSum:
+        return tree_sums.of_cart(self.estimators_, self._routes())
 
     def _checked_trees(self) -> list[trees.Tree]:
         """Users edit ``estimators_``, and the kernels trust what they are given."""

@@ -20,7 +20,7 @@ from gpuboost.backends.layout import Array, Routes
 from gpuboost.data.recoding import read_table
 from gpuboost.data.schema import Schema
 from gpuboost.data.sources import open_table
-from gpuboost.estimators import inputs, parameters
+from gpuboost.estimators import inputs, parameters, tree_sums
 from gpuboost.estimators.base import documented
 from gpuboost.estimators.cart import (
     CLASS_PARAMETERS,
@@ -36,6 +36,7 @@ from gpuboost.estimators.outputs import Classes
 from gpuboost.estimators.placement import host_loop_backend, like
 from gpuboost.model.grove import Grove
 from gpuboost.model.nodes import Nodes
+from gpuboost.model.tree_sum import TreeSum
 from gpuboost.model.tree_view import TreeView
 from gpuboost.tree.cart import CartGrower
 from gpuboost.tree.pruning import validation_losses, weakest_links
@@ -173,6 +174,9 @@ class Tree(CartEstimator):
 
     def _routes(self) -> Routes:
         return self.grove_.routes()
+
+    def _gather_trees(self) -> TreeSum:
+        return tree_sums.of_cart([self], self._routes())
 
     def _nodes(self) -> Nodes:
         check_is_fitted(self)
