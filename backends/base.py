@@ -62,8 +62,15 @@ class Backend(ABC):
         self.scatter_add(target, indices, values)
 
     def sort_spare(self, values: Array) -> Array:
-        """``values`` in order. It may overwrite them."""
+        """``values``, or each of their lines, in order. It may overwrite them."""
         return self.xp.sort(values, stable=False)
+
+    def order_lines(self, lines: Array) -> Array:
+        """For each line, the places that put it in order. Ties may come in any order."""
+        return self.xp.argsort(lines, axis=1, stable=False)
+
+    def copy_to_host(self, array: Array) -> NDArray[Any]:
+        return self.to_host(array).copy()
 
     def from_host(self, array: NDArray[Any]) -> Array:
         return self.xp.asarray(array)
@@ -87,6 +94,11 @@ class Backend(ABC):
 
     def to_float64(self, array: Array) -> Array:
         return self.xp.astype(array, self.xp.float64, copy=False)
+
+    @property
+    def n_side_by_side(self) -> int:
+        """How many items ``each`` works on at a time."""
+        return 1
 
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Call ``function`` on every item, side by side where that helps."""

@@ -17,8 +17,6 @@ ROOT = Path(__file__).parent.parent
 TABLES = ["tall:10000000", "tall", "medium"]
 SANITIZERS = ["memcheck", "racecheck", "synccheck"]
 SANITIZED_TESTS = [f"tests/test_{name}.py" for name in ("parity", "cart_parity", "level_parity")]
-# CuPy's pool would hide an access that strays from one array into the next.
-PYTEST_WITHOUT_POOL = "import cupy, pytest; cupy.cuda.set_allocator(None); exit(pytest.main())"
 
 
 def _sanitize(tool: str) -> list[str]:
@@ -27,8 +25,8 @@ def _sanitize(tool: str) -> list[str]:
     return [
         *("compute-sanitizer", "--tool", tool, "--error-exitcode", "1"),
         *("--kernel-name", f"regex=^({ours})$"),
-        *(sys.executable, "-c", PYTEST_WITHOUT_POOL),
-        *("-q", "-k", "gpu-kernels", *SANITIZED_TESTS),
+        *(sys.executable, "-m", "pytest", "-p", "bench.without_pool", "-q", "-k", "gpu-kernels"),
+        *("-n", str(max(1, usable_cores() // len(SANITIZERS))), *SANITIZED_TESTS),
     ]
 
 

@@ -76,8 +76,12 @@ class CpuBackend(HostBackend):
             copy[first : first + step] = matrix[:, first : first + step].T
         return copy
 
+    @property
+    def n_side_by_side(self) -> int:
+        return 1 if self.kernels is None else self.n_threads
+
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        if self.n_threads == 1 or self.kernels is None:
+        if self.n_side_by_side == 1:
             return super().each(function, items)
         with ThreadPoolExecutor(self.n_threads) as pool:
             return list(pool.map(function, items))

@@ -19,6 +19,8 @@ from gpuboost.config import kernel_setting
 from gpuboost.formulas.elementary import restore_subnormal
 
 SIGN_BIT = -(2**63)
+# A line this long is worth a sort of its own.
+LONG_LINE = 2**19
 
 
 class CudaBackend(Backend):
@@ -60,6 +62,31 @@ class CudaBackend(Backend):
     def to_host(self, array: Array) -> NDArray[Any]:
         host: NDArray[Any] = array.get()
         return host
+
+    copy_to_host = to_host
+
+    def sort_spare(self, values: Array) -> Array:
+        """CuPy sorts by radix only in one dimension, which is many times as fast."""
+        if values.ndim == 1:
+            return self.xp.sort(values)
+        if values.shape[1] < LONG_LINE:
+            return values.ravel()[self._order_together(values)]
+        for line in range(values.shape[0]):
+            values[line] = self.xp.sort(values[line])
+        return values
+
+    def order_lines(self, lines: Array) -> Array:
+        if lines.shape[1] < LONG_LINE:
+            return self._order_together(lines) % lines.shape[1]
+        return self.xp.stack([self.xp.argsort(lines[line]) for line in range(lines.shape[0])])
+
+    def _order_together(self, lines: Array) -> Array:
+        xp, (n_lines, length) = self.xp, lines.shape
+        order = xp.argsort(lines.ravel())
+        if n_lines > 1:
+            owners = xp.astype(order // length, np.min_scalar_type(n_lines - 1))
+            order = order[xp.argsort(owners, stable=True)]
+        return order.reshape(lines.shape)
 
     def from_host(self, array: NDArray[Any]) -> Array:
         target = self.cupy.empty(array.shape, array.dtype)

@@ -16,6 +16,32 @@ extern "C" __global__ void column_keys(const void* X, long long itemsize, long l
   }
 }
 
+template <class Key>
+__device__ inline long long count_lower(const Key* line, long long length, Key key) {
+  long long low = 0;
+  for (long long high = length; low < high;) {
+    const long long middle = (low + high) / 2;
+    if (line[middle] < key) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+// One thread a key (x) of a line (y). Overwrites `counts`, which is shaped like `keys`.
+extern "C" __global__ void count_below(const void* lines, long long length, const void* keys,
+                                       long long n_keys, long long itemsize, long long* counts) {
+  const long long number = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+  if (number >= n_keys) return;
+  const long long start = blockIdx.y * length, at = blockIdx.y * n_keys + number;
+  counts[at] =
+      itemsize == 4
+          ? count_lower((const int*)lines + start, length, ((const int*)keys)[at])
+          : count_lower((const long long*)lines + start, length, ((const long long*)keys)[at]);
+}
+
 // One thread a row (x) and a tile of 32 bundles (y). Overwrites both copies of the codes.
 extern "C" __global__ void encode(const void* X, long long itemsize, long long row_stride,
                                   long long column_stride, long long n_rows, long long n_bundles,

@@ -9,6 +9,7 @@ from gpuboost.backends.cuda.constraints import extend_paths, rules_of
 from gpuboost.backends.cuda.driver import SHARED_BYTES
 from gpuboost.backends.cuda.launcher import (
     DEFAULT_SHARED_BYTES,
+    MAX_GRID,
     Kernel,
     count_blocks,
     describe_operands,
@@ -47,6 +48,8 @@ MANY_LEVELS_THREADS = 512
 SCANNING_THREADS_PER_MULTIPROCESSOR = 512  # all that fit, at 128 registers each
 PARTITION_TILE_ROWS = 2048
 MAX_PROBES_PER_NODE = 256
+JOBS_PER_SLICE = 1024
+MAX_SHARING_SLICES = 32  # so that a slice with one large node still gets several blocks
 
 
 def map_rows(
@@ -91,6 +94,16 @@ def column_keys(backend: CudaBackend, X: Array) -> Array:
     arguments = *_matrix(X), X.shape[1], *key_limits(X.itemsize), keys
     _fixed(backend, "column_keys")((count_blocks(X.shape[0], THREADS),), THREADS, *arguments)
     return keys
+
+
+def count_below(backend: CudaBackend, lines: Array, keys: Array) -> Array:
+    counts, (n_lines, n_keys) = backend.empty(keys.shape, np.int64), keys.shape
+    if n_keys:
+        arguments = lines, lines.shape[1], keys, n_keys, keys.itemsize, counts
+        _fixed(backend, "count_below")(
+            (count_blocks(n_keys, THREADS), n_lines), THREADS, *arguments
+        )
+    return counts
 
 
 def encode(backend: CudaBackend, X: Array, bins: Bins, codes: Codes) -> None:
@@ -185,14 +198,15 @@ def partition(
     family, half = (parents, parents.shape[0], first_child), growth.rows.shape[0] // 2
     grid = (count_blocks(2 * parents.shape[0], THREADS),)
     _fixed(backend, "open_children")(grid, THREADS, growth.nodes, *family, half)
-    _over_rows(backend, "partition", by_feature, growth, *family)
+    _over_rows(backend, "partition", parents.shape[0], by_feature, growth, *family)
     extend_paths(backend, growth, parents, first_child)
 
 
 def assign_leaves(
     backend: CudaBackend, by_feature: Array, growth: Growth, n_nodes: int, leaves: Array
 ) -> None:
-    _over_rows(backend, "assign_leaves", by_feature, growth, n_nodes, leaves, leaves.itemsize)
+    labels = leaves, leaves.itemsize
+    _over_rows(backend, "assign_leaves", n_nodes, by_feature, growth, n_nodes, *labels)
 
 
 def traverse(backend: CudaBackend, X: Array, routes: Routes) -> Array:
@@ -223,9 +237,12 @@ def _walk(
 
 
 def _over_rows(
-    backend: CudaBackend, name: str, by_feature: Array, growth: Growth, *others: Any
+    backend: CudaBackend, name: str, n_jobs: int, by_feature: Array, growth: Growth, *others: Any
 ) -> None:
-    grid = (striding_blocks(backend, growth.rows.shape[0] // 2, PARTITION_TILE_ROWS // 4, 2),)
+    n_slices = min(count_blocks(n_jobs, JOBS_PER_SLICE), MAX_GRID[1])
+    n_positions = growth.rows.shape[0] // 2 + n_jobs * PARTITION_TILE_ROWS // 2
+    n_sharing = 2 * min(n_slices, MAX_SHARING_SLICES)
+    grid = striding_blocks(backend, n_positions, PARTITION_TILE_ROWS // 4, n_sharing), n_slices
     table = by_feature, by_feature.itemsize, by_feature.shape[1], growth.nodes, growth.rows
     _fixed(backend, name, growth.set_words > 0)(grid, THREADS, *table, growth.sets, *others)
 

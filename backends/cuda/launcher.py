@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from operator import gt
 from typing import Any
 
 import numpy as np
@@ -34,30 +35,38 @@ class Kernel:
         bare = re.sub(r"\b(const|__restrict__) ", "", declared_kernels(source)[name])
         self.parameters = [parameter.strip().rsplit(" ", 1) for parameter in bare.split(",")]
         # Arrays whose strides the kernel is told.
-        self.strided = {"X"} | {
+        strided = {"X"} | {
             name.removesuffix("_stride") for _, name in self.parameters if name.endswith("_stride")
         }
+        # Small fits wait for Python, so a launch does no more than it must.
+        self._scalars, self._arrays = [], []
+        for at, (c_type, parameter) in enumerate(self.parameters):
+            if c_type in _SCALARS:
+                self._scalars.append((at, _SCALARS[c_type]))
+            else:
+                self._arrays.append((at, _DTYPES.get(c_type[:-1]), parameter in strided))
 
     def __call__(self, grid: tuple[int, ...], threads: int, *values: Any, shared: int = 0) -> None:
-        if any(size > limit for size, limit in zip(grid, MAX_GRID, strict=False)):
+        if any(map(gt, grid, MAX_GRID)):
             raise ValueError(
                 f"There are too many classes, columns or trees for a GPU: {self.name} needs a grid "
                 f'of {grid} blocks, and the limit is {MAX_GRID}. Use device="cpu".'
             )
         if shared > self.shared_limit:
             self.function.max_dynamic_shared_size_bytes = self.shared_limit = shared
-        arguments = tuple(
-            _SCALARS[c_type](value) if c_type in _SCALARS else self._checked(c_type, name, value)
-            for (c_type, name), value in zip(self.parameters, values, strict=True)
-        )
-        self.function(grid, (threads,), arguments, shared_mem=shared)
-
-    def _checked(self, c_type: str, name: str, array: Any) -> Any:
-        if c_type != "void*" and array.dtype != _DTYPES[c_type[:-1]]:
-            raise TypeError(f"{self.name}: {name} is {array.dtype}, not {c_type}.")
-        if not array.flags.c_contiguous and name not in self.strided:
-            raise TypeError(f"{self.name}: {name} is not contiguous.")
-        return array
+        if len(values) != len(self.parameters):
+            raise TypeError(f"{self.name} takes {len(self.parameters)} arguments.")
+        for at, dtype, is_strided in self._arrays:
+            array = values[at]
+            if dtype is not None and array.dtype != dtype:
+                c_type, name = self.parameters[at]
+                raise TypeError(f"{self.name}: {name} is {array.dtype}, not {c_type}.")
+            if not (is_strided or array.flags.c_contiguous):
+                raise TypeError(f"{self.name}: {self.parameters[at][1]} is not contiguous.")
+        arguments = list(values)
+        for at, convert in self._scalars:
+            arguments[at] = convert(values[at])
+        self.function(grid, (threads,), tuple(arguments), shared_mem=shared)
 
 
 def count_blocks(n_items: int, per_block: int) -> int:

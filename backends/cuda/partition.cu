@@ -34,6 +34,20 @@ __device__ inline unsigned load_sides(CodeTable table, long long n_rows, const l
   return sides;
 }
 
+// A block reads every job that it shares, so a deep tree's many jobs are first sliced along y.
+template <class NodeOf, class Visit>
+__device__ inline void for_each_piece_of_slice(const long long* nodes, long long n_jobs,
+                                               NodeOf node_of, Visit visit) {
+  const long long first = n_jobs * blockIdx.y / gridDim.y;
+  const long long size = n_jobs * (blockIdx.y + 1) / gridDim.y - first;
+  for_each_piece(
+      nodes, size, TILE_ROWS / 2, TILE_ROWS / 2,
+      [&](long long job) { return node_of(first + job); },
+      [&](long long job, long long id, long long begin, long long end) {
+        visit(first + job, id, begin, end);
+      });
+}
+
 // One thread a child. The children start empty, at the two ends of their parent's range.
 extern "C" __global__ void open_children(long long* nodes, const long long* parents,
                                          long long n_parents, long long first_child,
@@ -102,7 +116,7 @@ extern "C" __global__ void __launch_bounds__(256, 4)
       }
     }
   };
-  for_each_piece(nodes, n_parents, TILE_ROWS / 2, TILE_ROWS / 2, node_of, visit);
+  for_each_piece_of_slice(nodes, n_parents, node_of, visit);
 }
 
 // Overwrites `leaves` [trees, rows].
@@ -129,5 +143,5 @@ extern "C" __global__ void __launch_bounds__(256, 4)
       }
     }
   };
-  for_each_piece(nodes, n_nodes, TILE_ROWS / 2, TILE_ROWS / 2, node_of, visit);
+  for_each_piece_of_slice(nodes, n_nodes, node_of, visit);
 }

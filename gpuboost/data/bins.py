@@ -7,13 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
+from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import MAX_CODES, Array, Bins, key_limits
-from gpuboost.ops.encode import column_keys
+from gpuboost.data.sorted_columns import SortedColumns
+from gpuboost.ops.encode import column_keys, count_below
 
 # Quantiles are probed this finely to find the common values: those that would fill over two bins.
 PROBES_PER_BIN = 8
 # Weights add up to less than this, which leaves room to multiply by a probe's number.
 WEIGHT_BITS = 50
+# Short columns are binned together, up to these limits. A value takes about this much memory.
+MAX_GROUP_COLUMNS = 256
+MAX_GROUP_VALUES = 2**23
+BINNING_BYTES = 32
 
 
 def find_bins(
@@ -29,51 +35,28 @@ def find_bins(
         steps = weights * 2.0 ** (WEIGHT_BITS - 1 - n_rows.bit_length())
         weights = xp.astype(xp.ceil(steps), xp.int64)
     float_type = np.dtype(np.float32 if X.dtype == xp.float32 else np.float64)
-    bounds_of = partial(
-        _column_bounds, backend, weights, outliers, max_bins, key_limits(float_type.itemsize)[1]
-    )
+    missing = key_limits(float_type.itemsize)[1]
+    bounds_of = partial(_column_bounds, backend, weights, outliers, max_bins, missing)
 
-    lowest = np.full((n_features, MAX_CODES), np.nan)
-    highest = np.full((n_features, MAX_CODES), np.inf)
-    n_codes = []
     # Up to a cache line of each row at a time, in no more memory than the codes will take.
-    step = max(backend.n_threads, min(64, n_features) // float_type.itemsize)
+    line = min(64, n_features) // float_type.itemsize
+    n_values = min(backend.batch_bytes // BINNING_BYTES, MAX_GROUP_VALUES)
+    group = max(1, min(n_values // n_rows, MAX_GROUP_COLUMNS))
+    step, parts = max(line, group * backend.n_side_by_side), []
     for first in range(0, n_features, step):
         keys = column_keys(backend, X[:, first : min(first + step, n_features)])
-        bounds = backend.each(bounds_of, [keys[at, :] for at in range(keys.shape[0])])
+        starts = range(0, n_keys := keys.shape[0], group)
+        parts += backend.each(bounds_of, [keys[at : min(at + group, n_keys), :] for at in starts])
         del keys
-        for feature, (low, high) in enumerate(bounds, first):
-            n_codes.append(len(high) + 1)
-            lowest[feature, 1 : n_codes[-1]] = _values_of(low, float_type)
-            highest[feature, 1 : n_codes[-1]] = _values_of(high, float_type)
-    return Bins(np.cumsum([0, *n_codes]), lowest, highest, np.zeros(n_features, np.uint8))
 
-
-class _SortedColumn:
-    """A column's present keys in order. A rank is a weight: that of a key and all before it."""
-
-    def __init__(
-        self, backend: Backend, keys: Array, weights: Array | None, missing_key: int
-    ) -> None:
-        xp, self.backend, self.running = backend.xp, backend, None
-        order = None if weights is None else xp.argsort(keys, stable=False)
-        ordered = backend.sort_spare(keys) if order is None else keys[order]
-        self.total = int(xp.searchsorted(ordered, xp.full(1, missing_key, dtype=keys.dtype))[0])
-        self.keys = ordered[: self.total]
-        if weights is not None and order is not None:
-            self.running = xp.cumulative_sum(weights[order[: self.total]], include_initial=True)
-            self.total = int(self.running[-1])
-
-    def keys_at(self, ranks: NDArray[np.int64]) -> NDArray[Any]:
-        counts = self.backend.from_host(ranks)
-        if self.running is not None:
-            counts = self.backend.xp.searchsorted(self.running, counts)
-        return self.backend.to_host(self.keys[counts - 1])
-
-    def weight_before(self, keys: NDArray[Any], side: str) -> NDArray[np.int64]:
-        """The weight of the rows below each key; with side "right", of those equal to it too."""
-        counts = self.backend.xp.searchsorted(self.keys, self.backend.from_host(keys), side=side)
-        return self.backend.to_host(counts if self.running is None else self.running[counts])
+    low, high = map(np.concat, zip(*parts, strict=True))
+    lowest = np.full((n_features, MAX_CODES), np.nan)
+    highest = np.full((n_features, MAX_CODES), np.inf)
+    is_bin = high != missing
+    np.copyto(lowest[:, 1 : max_bins + 1], _values_of(low, float_type), where=is_bin)
+    np.copyto(highest[:, 1 : max_bins + 1], _values_of(high, float_type), where=is_bin)
+    offsets = np.cumulative_sum(is_bin.sum(axis=1) + 1, include_initial=True)
+    return Bins(offsets, lowest, highest, np.zeros(n_features, np.uint8))
 
 
 def _column_bounds(
@@ -81,48 +64,75 @@ def _column_bounds(
     weights: Array | None,
     outliers: Array | None,
     max_bins: int,
-    missing_key: int,
+    missing: int,
     keys: Array,
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The lowest and highest key of each bin."""
-    apart = None if outliers is None else np.unique(backend.to_host(keys[outliers]))
-    column = _SortedColumn(backend, keys, weights, missing_key)
-    if column.total == 0:
-        return backend.to_host(column.keys), backend.to_host(column.keys)
-    probes = column.keys_at(_ranks(column.total, PROBES_PER_BIN * max_bins))
-    distinct, counts = np.unique(probes, return_counts=True)
-    if len(distinct) <= max_bins:
-        is_last = column.keys[1:] != column.keys[:-1]
-        if int(backend.xp.count_nonzero(is_last)) < max_bins:
-            distinct = np.append(backend.to_host(column.keys[:-1][is_last]), probes[-1])
-            return distinct, distinct
+    """The lowest and highest key of each bin, as [columns, max_bins] filled up with ``missing``."""
+    apart = None if outliers is None else backend.to_host(backend.xp.take(keys, outliers, axis=1))
+    columns = SortedColumns(backend, keys, weights, missing)
+    n_probes = PROBES_PER_BIN * max_bins
+    probes = columns.keys_at(_ranks(columns.totals, n_probes, n_probes))
+    has_few = np.count_nonzero(probes[:, 1:] != probes[:, :-1], axis=1) < max_bins
+    if has_few.any():
+        first = columns.first_keys(has_few, max_bins + 1)
+        has_few &= first[:, -1] == missing
+        if has_few.all():
+            return first[:, :-1], first[:, :-1]
 
-    common = distinct[counts > 2 * PROBES_PER_BIN]
-    if apart is not None and len(apart) <= min(max_bins // 16, (max_bins - 1) // 2 - len(common)):
-        common = np.union1d(common, apart[apart != missing_key])
-    highest = (
-        _cut_around(column, common, probes[-1:], max_bins)
-        if len(common)
-        else np.unique(probes[PROBES_PER_BIN - 1 :: PROBES_PER_BIN])
-    )
-    return column.keys_at(np.append(0, column.weight_before(highest[:-1], "right")) + 1), highest
+    later = probes[:, 2 * PROBES_PER_BIN :]
+    common = _distinct(np.where(later == probes[:, : later.shape[1]], later, missing), missing)
+    if apart is not None:
+        apart, n_missing = _distinct(np.sort(apart), missing), (apart == missing).any(axis=1)
+        room = np.minimum(max_bins // 16, (max_bins - 1) // 2 - _count(common, missing))
+        apart = np.where(_count(apart, missing) + n_missing[:, None] <= room, apart, missing)
+        common = _union(missing, common, apart)
+    highest = np.full((len(probes), max_bins), missing, probes.dtype)
+    cuts = _cut_around(columns, common, probes[:, -1:], max_bins)
+    highest[:, : cuts.shape[1]] = cuts
+    if has_few.any():
+        highest[has_few] = first[has_few, :-1]
+    before = np.zeros(highest.shape, np.int64)
+    before[:, 1:] = columns.weight_up_to(highest[:, :-1])
+    return columns.keys_at(before + 1), highest
 
 
 def _cut_around(
-    column: _SortedColumn, common: NDArray[Any], last: NDArray[Any], max_bins: int
+    columns: SortedColumns, common: NDArray[Any], last: NDArray[Any], max_bins: int
 ) -> NDArray[Any]:
     """Each bin's highest key, giving ``common`` keys a bin each and the other rows equal shares."""
-    begins, ends = column.weight_before(common, "left"), column.weight_before(common, "right")
-    fixed = np.unique(np.concatenate([last, common, column.keys_at(begins[begins > 0])]))
-    skipped = np.cumulative_sum(ends - begins, include_initial=True)
-    ranks = _ranks(column.total - int(skipped[-1]), max_bins - len(fixed) + 1)[:-1]
-    ranks += skipped[np.searchsorted(begins - skipped[:-1], ranks)]
-    return np.union1d(fixed, column.keys_at(ranks))
+    missing = columns.missing
+    if not common.size:
+        return _distinct(columns.keys_at(_ranks(columns.totals, max_bins, max_bins)), missing)
+    begins, ends = columns.weight_below(common), columns.weight_up_to(common)
+    fixed = _union(missing, last, common, columns.keys_at(begins))
+    skipped = np.cumulative_sum(ends - begins, axis=1, include_initial=True)
+    n_parts = max_bins - _count(fixed, missing) + 1
+    ranks = _ranks(columns.totals - skipped[:, -1:], n_parts, max_bins)
+    ranks += np.take_along_axis(skipped, count_below(HOST, begins - skipped[:, :-1], ranks), axis=1)
+    return _union(missing, fixed, columns.keys_at(ranks * (np.arange(1, max_bins + 1) < n_parts)))
 
 
-def _ranks(total: int, n_parts: int) -> NDArray[np.int64]:
-    """The ends, rounded up, of ``n_parts`` equal parts of ``total``."""
-    return -(-np.arange(1, n_parts + 1) * total // n_parts)
+def _ranks(totals: NDArray[np.int64], n_parts: Any, n_ranks: int) -> NDArray[np.int64]:
+    """The ends, rounded up, of the first ``n_ranks`` parts when each total has ``n_parts``."""
+    return np.asarray(-(-np.arange(1, n_ranks + 1) * totals // n_parts))
+
+
+def _distinct(keys: NDArray[Any], missing: int) -> NDArray[Any]:
+    """For lines whose keys, but for ``missing``, are in order."""
+    is_new = keys != missing
+    is_new[:, 1:] &= keys[:, 1:] != keys[:, :-1]
+    counts = np.count_nonzero(is_new, axis=1, keepdims=True)
+    distinct = np.full((len(keys), counts.max()), missing, keys.dtype)
+    distinct[np.arange(distinct.shape[1]) < counts] = keys[is_new]
+    return distinct
+
+
+def _union(missing: int, *keys: NDArray[Any]) -> NDArray[Any]:
+    return _distinct(np.sort(np.hstack(keys)), missing)
+
+
+def _count(keys: NDArray[Any], missing: int) -> NDArray[np.int64]:
+    return np.asarray(np.count_nonzero(keys != missing, axis=1, keepdims=True))
 
 
 def _values_of(keys: NDArray[Any], float_type: np.dtype[Any]) -> NDArray[Any]:

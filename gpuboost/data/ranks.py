@@ -91,7 +91,7 @@ def _exact_ranks(backend: Backend, X: Array) -> _Ranked:
     xp, (n_rows, n_features) = backend.xp, X.shape
     by_feature, parts = backend.empty((n_features, n_rows), xp.int32), []
     step = max(1, backend.batch_bytes // (SORTING_BYTES * n_rows))
-    group = step * max(backend.n_threads, 8 // step)
+    group = step * max(backend.n_side_by_side, 8 // step)
     for first in range(0, n_features, group):
         keys = column_keys(backend, X[:, first : min(first + group, n_features)])
         spans = [slice(at, min(at + step, keys.shape[0])) for at in range(0, keys.shape[0], step)]
@@ -133,7 +133,7 @@ def _sort_lines(backend: Backend, keys: Array) -> tuple[Array, Array]:
     """Each line in order, and where its keys were."""
     xp = backend.xp
     if keys.dtype == xp.int64:
-        order = xp.argsort(keys, axis=1, stable=False)
+        order = backend.order_lines(keys)
         return keys[xp.arange(keys.shape[0])[:, None], order], order
     # Sorting words that carry their place is several times as fast as argsort.
     words = backend.sort_spare(xp.astype(keys, xp.int64) * 2**32 + xp.arange(keys.shape[1]))

@@ -11,6 +11,7 @@ from gpuboost.backends.cuda.driver import GpuUnavailableError
 from gpuboost.backends.layout import MAX_CODES, Array
 from gpuboost.backends.selection import Job, choose_device, open_backend
 from gpuboost.backends.sparse import SparseTable
+from gpuboost.data.bins import BINNING_BYTES, MAX_GROUP_VALUES
 from gpuboost.estimators.parameters import resolve_threads
 from gpuboost.tree.orders import TreeShape
 
@@ -31,6 +32,7 @@ def fitting_backend(estimator: Any, X: Array, n_rounds: int, n_outputs: int, dep
     job = fitting_job(X.shape[0], X.shape[1], int(n_rounds) * n_outputs, int(depth))
     # The table and its codes; room to sort columns; scores and statistics; histograms.
     n_bytes = X.nbytes + 3 * X.size + X.shape[0] * (200 + 50 * n_outputs)
+    n_bytes += BINNING_BYTES * min(X.size, MAX_GROUP_VALUES)
     job = job._replace(n_bytes=n_bytes + min(2**depth, 512) * X.shape[1] * MAX_CODES * 12)
     choice = choose_device(estimator.device, job, gpu_of(X))
     return open_backend(choice, job, partial(resolve_threads, estimator.n_jobs))

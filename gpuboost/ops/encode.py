@@ -19,6 +19,13 @@ def column_keys(backend: Backend, X: Array) -> Array:
 
 
 @operation
+def count_below(backend: Backend, lines: Array, keys: Array) -> Array:
+    """int64[C, any]: for each of ``keys``, how many are below it in its one of the sorted lines."""
+    xp = backend.xp
+    return xp.stack([xp.searchsorted(lines[at, :], keys[at, :]) for at in range(lines.shape[0])])
+
+
+@operation
 def encode(backend: Backend, X: Array, bins: Bins, codes: Codes) -> None:
     """Overwrite ``codes`` with the first code whose highest value each of ``X`` does not pass."""
     xp = backend.xp

@@ -48,7 +48,7 @@ class FlooredSearch:
     def evaluate(self, growth: Growth, data: Any, first_node: int, n_nodes: int) -> None:
         self.search.evaluate(growth, data, first_node, n_nodes)
         span = growth.nodes[first_node : first_node + n_nodes, :]
-        nodes = self.backend.to_host(span).copy()
+        nodes = self.backend.copy_to_host(span)
         gains, tree = nodes[:, layout.GAIN].view(np.float64), nodes[:, layout.TREE]
         # NO_GAIN reads as NaN, which is below nothing.
         refused = gains < self.backend.to_host(growth.limits)[tree, layout.MIN_GAIN]

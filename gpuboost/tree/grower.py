@@ -104,7 +104,7 @@ class Grower:
         if self.search.keeps_one_line:
             grown.nodes[:, layout.FEATURE] = grown.nodes[:, layout.SLOT]
         if self.search.levels is not None:
-            sets = backend.to_host(self.growth.sets[: self._n_words]).copy()
+            sets = backend.copy_to_host(self.growth.sets[: self._n_words])
             grown = grown._replace(sets=sets, levels=self.search.levels)
         return grown, self._leaves_for(len(grown.nodes))[:n_trees, :]
 

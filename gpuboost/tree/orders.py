@@ -45,13 +45,12 @@ class Levels:
         return self._parents(nodes, first) if self.levels_left else None
 
     def finish(self, nodes: Array) -> Grown:
-        host = self.backend.to_host(nodes[: self.n_nodes, :]).copy()
+        host = self.backend.copy_to_host(nodes[: self.n_nodes, :])
         return Grown(host, self.n_trees, host[:, GAIN] != NO_GAIN)
 
     def _parents(self, nodes: Array, first: int) -> Array | None:
-        level = self.backend.to_host(nodes[first : self.n_nodes, :])
-        parents = first + np.flatnonzero(level[:, GAIN] != NO_GAIN)
-        return self.backend.from_host(parents) if len(parents) else None
+        (places,) = self.backend.xp.nonzero(nodes[first : self.n_nodes, GAIN] != NO_GAIN)
+        return first + places if places.shape[0] else None
 
 
 class FixedLevels(Levels):

@@ -89,7 +89,9 @@ def test_weights_equal_repeated_rows(name):
 
 @against_numpy
 @pytest.mark.parametrize("weighted", [False, True])
-def test_every_backend_finds_the_same_bins(backend, weighted):
+@pytest.mark.parametrize("long_line", [N_ROWS, N_ROWS + 1])
+def test_every_backend_finds_the_same_bins(backend, weighted, long_line, monkeypatch):
+    monkeypatch.setattr("gpuboost.backends.cuda.backend.LONG_LINE", long_line)
     X = np.stack([*COLUMNS.values(), np.full(N_ROWS, np.nan)], axis=1)
     weights = np.random.default_rng(1).uniform(1e-9, 2, N_ROWS) if weighted else None
     placed = backend.from_host(X), backend.from_host(weights) if weighted else None
@@ -97,3 +99,16 @@ def test_every_backend_finds_the_same_bins(backend, weighted):
         find_bins(backend, *placed, 50), find_bins(HOST, X, weights, 50), strict=True
     ):
         assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("max_bins", [2, 50, 255])
+def test_a_column_gets_the_same_bins_among_others_as_alone(weighted, max_bins):
+    X = np.stack([np.full(N_ROWS, np.nan), *COLUMNS.values(), np.ones(N_ROWS)], axis=1)
+    weights = np.random.default_rng(1).uniform(1e-9, 2, N_ROWS) if weighted else None
+    given = weights, max_bins, np.array([3, 77, 500])
+    together = find_bins(HOST, X, *given)
+    for at in range(X.shape[1]):
+        alone = find_bins(HOST, X[:, at : at + 1], *given)
+        assert_same_bits(together.lowest[at], alone.lowest[0])
+        assert_same_bits(together.highest[at], alone.highest[0])

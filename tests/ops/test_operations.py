@@ -158,7 +158,8 @@ def test_kernels_stand_in_for_the_hot_operations(backend):
     offered = {name for name in OPERATIONS if hasattr(backend.kernels, name)}
     assert offered >= {"encode", "histogram", "split_histograms", "partition", "traverse"}
     assert offered >= CART_OPERATIONS
-    assert offered == set(OPERATIONS) or backend.name != "cpu"
+    # NumPy's own search is as fast as a kernel.
+    assert offered == set(OPERATIONS) - {"count_below"} or backend.name != "cpu"
     for name in offered:
         kernel, definition = getattr(backend.kernels, name), OPERATIONS[name]
         assert [*inspect.signature(kernel).parameters] == [

@@ -311,3 +311,9 @@ def test_graphs_keep_their_memory_when_batches_need_labels_of_different_widths(m
     monkeypatch.setattr(Grower, "__init__", start_with_uneven_batches)
     with emulated_gpu(), KERNELS.active():
         assert fit(X, y, max_depth=10, device="cuda").forest_ == expected.forest_
+
+
+def test_rows_are_sent_on_alike_when_their_nodes_are_sliced(monkeypatch):
+    monkeypatch.setattr("gpuboost.backends.cuda.kernels.JOBS_PER_SLICE", 3)
+    with emulated_gpu(), KERNELS.active():
+        boost()
