@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import perf_counter
 
+from bench.environment import usable_cores
 from gpuboost.backends.cuda.launcher import declared_kernels
 
 ROOT = Path(__file__).parent.parent
