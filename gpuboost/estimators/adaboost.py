@@ -24,6 +24,7 @@ from gpuboost.estimators.cart import Prepared
 from gpuboost.estimators.labels import Classifier, accuracy
 from gpuboost.estimators.learners import AnswerReader, HostLearner, TreeLearner
 from gpuboost.estimators.placement import labels_of
+from gpuboost.estimators.training_plots import AdaBoostCurves, MarginPlot
 from gpuboost.model.branches import routes_on
 from gpuboost.model.grove import Grove
 from gpuboost.model.tree_sum import TreeSum
@@ -54,7 +55,7 @@ _RATE = parameters.Rule(
 Finish = Callable[[Backend, Array], Array]
 
 
-class _AdaBoost(meta.MetaEstimator):
+class _AdaBoost(AdaBoostCurves, meta.MetaEstimator):
     _rules: ClassVar = meta.MetaEstimator._rules | {
         "learning_rate": _RATE,
         "weighting": parameters.one_of("reweight", "resample"),
@@ -123,7 +124,7 @@ class _AdaBoost(meta.MetaEstimator):
 
 
 @documented(shared=_SHARED)
-class AdaBoostClassifier(Classifier, _AdaBoost):
+class AdaBoostClassifier(MarginPlot, Classifier, _AdaBoost):
     """Fits members in turn, each to weights that stress the rows the last got wrong.
 
     Parameters
@@ -192,12 +193,11 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
 
         It is positive where the prediction is right. Only "discrete" keeps it from -1 to 1.
         """
+        return self._tally(X, self._margins_for(y))
 
-        def finish(backend: Backend, votes: Array) -> Array:
-            labels = on_host(inputs.check_column(y, "y", votes.shape[1]))
-            return voting.margins(backend, votes, meta.class_numbers(self.classes_, labels, "y"))
-
-        return self._tally(X, finish)
+    def staged_margins(self, X: Any, y: Any) -> Iterator[Array]:
+        """``margins`` after each round."""
+        return self._staged_tally(X, self._margins_for(y))
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """``predict`` after each round."""
@@ -239,6 +239,13 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
 
     def _gather_trees(self) -> TreeSum:
         return tree_sums.of_adaboost_classifier(self)
+
+    def _margins_for(self, y: Any) -> Finish:
+        def finish(backend: Backend, votes: Array) -> Array:
+            labels = on_host(inputs.check_column(y, "y", votes.shape[1]))
+            return voting.margins(backend, votes, meta.class_numbers(self.classes_, labels, "y"))
+
+        return finish
 
     def _tally(self, X: Any, finish: Finish) -> Array:
         X = self._check_for_prediction(X)

@@ -28,13 +28,14 @@ from gpuboost.estimators.boosted_start import constant_regressor, scores_of_valu
 from gpuboost.estimators.callbacks import Callback
 from gpuboost.estimators.features import Features
 from gpuboost.estimators.placement import like
+from gpuboost.estimators.training_plots import BoosterCurves
 from gpuboost.model.forest import Forest
 from gpuboost.model.tree_sum import TreeSum
 
 Finish = Callable[[Backend, Array], Array]
 
 
-class GradientBoosting(Features, Estimator):
+class GradientBoosting(BoosterCurves, Features, Estimator):
     forest_: Forest
     n_estimators_: int
     _schema: Schema

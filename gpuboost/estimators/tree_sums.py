@@ -36,6 +36,7 @@ def of_cart(
         tree_weights=votes / total,
         find_gains=lambda: Gains.join([_cart_gains(member._nodes()) for member in members]),
         divisor=total,
+        term_factors=votes,
     )
 
 

@@ -34,12 +34,13 @@ from gpuboost.estimators.cart import (
 from gpuboost.estimators.features import TABLE_ATTRIBUTES
 from gpuboost.estimators.outputs import Classes
 from gpuboost.estimators.placement import host_loop_backend, like
+from gpuboost.estimators.training_plots import PruningPlot
 from gpuboost.model.grove import Grove
 from gpuboost.model.nodes import Nodes
 from gpuboost.model.tree_sum import TreeSum
 from gpuboost.model.tree_view import TreeView
 from gpuboost.tree.cart import CartGrower
-from gpuboost.tree.pruning import validation_losses, weakest_links
+from gpuboost.tree.pruning import Losses, validation_losses, weakest_links
 
 _SHARED = f"""splitter : "best" or "random", default="best"
         "random" offers one threshold for each feature, uniform between the node's extremes.
@@ -74,7 +75,7 @@ class _LastView:
         return _LastView, ()
 
 
-class Tree(CartEstimator):
+class Tree(PruningPlot, CartEstimator):
     """One CART tree. ``check_input`` is accepted as in scikit-learn; input is always checked."""
 
     __metadata_request__fit: ClassVar = NOT_METADATA
@@ -126,15 +127,8 @@ class Tree(CartEstimator):
         It is a new, fitted estimator, whose ``ccp_alpha`` selects that subtree. The loss is the
         weight of misclassified rows, or the regressor's criterion.
         """
-        X = self._check_for_prediction(X_val)
-        columns = inputs.check_outputs(y_val, X.shape[0])
-        if len(columns) != self.n_outputs_:
-            raise ValueError(f"y has {len(columns)} outputs, but the tree has {self.n_outputs_}.")
-        y = self._validation_targets(list(map(on_host, columns)))
-        weights, _ = inputs.check_weights(HOST, sample_weight, X.shape[0])
-        weights, nodes = np.ones(len(y)) if weights is None else weights, self._nodes()
-        used = weights > 0
-        losses = validation_losses(nodes, self._host_leaves(X)[0][used], y[used], weights[used])
+        nodes = self._nodes()
+        losses = self._losses_on(nodes, X_val, y_val, sample_weight).steps
         path = weakest_links(host_loop_backend(len(nodes.parent)), nodes, losses)
         collapsed, alpha = path.nodes_for_least_loss()
         pruned = copy.copy(self)
@@ -185,6 +179,17 @@ class Tree(CartEstimator):
 
     def _view(self) -> TreeView:
         return TreeView(self._nodes(), self.n_features_in_)
+
+    def _losses_on(self, nodes: Nodes, X_val: Any, y_val: Any, sample_weight: Any) -> Losses:
+        X = self._check_for_prediction(X_val)
+        columns = inputs.check_outputs(y_val, X.shape[0])
+        if len(columns) != self.n_outputs_:
+            raise ValueError(f"y has {len(columns)} outputs, but the tree has {self.n_outputs_}.")
+        y = self._validation_targets(list(map(on_host, columns)))
+        weights, _ = inputs.check_weights(HOST, sample_weight, X.shape[0])
+        weights = np.ones(len(y)) if weights is None else weights
+        used = weights > 0
+        return validation_losses(nodes, self._host_leaves(X)[0][used], y[used], weights[used])
 
     def _validation_targets(self, columns: list[Array]) -> NDArray[np.float64]:
         """[N, O]. A label that the tree never saw becomes -1, which it always gets wrong."""

@@ -64,6 +64,8 @@ class TreeSum:
     link: Link | None = Link()  # noqa: RUF009  None if predictions do not follow from the scores
     # Why the model's output is not this sum. ``values`` are then the members' own outputs.
     obstacle: str | None = None
+    # By tree, or one for all: ``terms`` over the values that the tree has on its own.
+    term_factors: NDArray[np.float64] | float = 1.0
 
     @property
     def n_trees(self) -> int:
@@ -139,6 +141,9 @@ class TreeSum:
             find_gains=lambda: Gains.join([part.gains for part in parts]),
             divisor=total,
             obstacle=next((part.obstacle for part in parts if part.obstacle), None),
+            term_factors=np.concat(
+                [np.full(own.n_trees, own.term_factors * vote / own.divisor) for own, vote in pairs]
+            ),
         )
 
     @cached_property

@@ -11,7 +11,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import Array
 from gpuboost.formulas.fixed_point import magnitude, scale_for, to_wide, wide_bits
-from gpuboost.formulas.impurities import ROW_LOSSES
+from gpuboost.formulas.impurities import ROW_LOSSES, degree_of
 from gpuboost.model.nodes import Nodes
 
 
@@ -35,6 +35,13 @@ class Path(NamedTuple):
         return self.nodes[:best], float(self.alphas[best])
 
 
+class Losses(NamedTuple):
+    """What each node would add to the mean loss of some rows if it were a leaf."""
+
+    steps: NDArray[np.int64]  # integers, so that ties between subtrees are exact
+    unit: float
+
+
 def weakest_links(backend: Backend, nodes: Nodes, losses: NDArray[np.int64] | None = None) -> Path:
     """``losses`` is what each node would add to a validation loss if it were a leaf."""
     risk, losses = nodes.risk, np.zeros_like(nodes.parent) if losses is None else losses
@@ -51,11 +58,12 @@ def weakest_links(backend: Backend, nodes: Nodes, losses: NDArray[np.int64] | No
 
 def validation_losses(
     nodes: Nodes, leaves: NDArray[np.int32], y: NDArray[np.float64], weights: NDArray[np.float64]
-) -> NDArray[np.int64]:
-    """Each node's loss as a leaf, in integer steps, on rows that reach ``leaves``.
+) -> Losses:
+    """On rows that reach ``leaves``.
 
     ``y`` [N, O] holds values, or class numbers, for which the loss is the wrong rows' weight.
     """
+    exponent = 0
     if nodes.n_classes:
         shares = np.split(nodes.value, np.cumsum(nodes.n_classes[:-1], dtype=int), axis=1)
         predicted = np.stack([each.argmax(axis=1) for each in shares], axis=1)
@@ -82,7 +90,8 @@ def validation_losses(
         scale = HOST.evaluate(scale_for, np.asarray(peak), wide_bits(len(ends)))
         for at, loss in on_paths():
             np.add.at(sums, at, HOST.evaluate(to_wide, loss * scale))
-    return sums
+        unit = 1 / scale / (weights.sum() * y.shape[1])
+        return Losses(sums, float(np.ldexp(unit, exponent * degree_of(nodes.criterion))))
 
 
 def _cut_weakest(

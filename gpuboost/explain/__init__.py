@@ -1,0 +1,1 @@
+"""What a fitted model has learnt, in its user's own names."""
