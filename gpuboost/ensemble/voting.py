@@ -48,6 +48,12 @@ def margins(backend: Backend, votes: Array, numbers: NDArray[np.int64]) -> Array
     return (own - rival) * ((n_classes - 1) / n_classes)
 
 
+def whole_votes(votes: NDArray[np.float64]) -> tuple[NDArray[np.int64], int]:
+    """The votes as integers, which add up exactly, and half their sum."""
+    steps = np.ceil(votes / votes.max() * 2.0 ** wide_bits(len(votes))).astype(np.int64)
+    return steps, (int(steps.sum()) + 1) // 2
+
+
 def weighted_medians(
     backend: Backend, values_of: Callable[[slice], Array], n_rows: int, votes: NDArray[np.float64]
 ) -> Array:
@@ -56,8 +62,8 @@ def weighted_medians(
     ``values_of`` gives the members' values [rows, T] for a span of rows.
     """
     xp, medians = backend.xp, []
-    steps = np.ceil(votes / votes.max() * 2.0 ** wide_bits(len(votes))).astype(np.int64)
-    half, weights = (int(steps.sum()) + 1) // 2, backend.from_host(steps)
+    steps, half = whole_votes(votes)
+    weights = backend.from_host(steps)
     size = max(1, VALUES_AT_ONCE // len(votes))
     for first in range(0, n_rows, size):
         values = values_of(slice(first, min(first + size, n_rows)))

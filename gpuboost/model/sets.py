@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import SET_BITS, Array, is_set
 from gpuboost.formulas.levels import BLOCK_BITS, BLOCK_MASK
+from gpuboost.model.branches import Branches
 
 # A set also gets the empty words before its last, which spare a search, if that leaves it no more
 # than this many times as long.
@@ -55,6 +56,21 @@ def members_at(sets: NDArray[np.int64], start: int) -> NDArray[np.int64]:
     words = sets[start + 1 : start + 1 + sets[start]]
     word, bit = (words[:, None] >> np.arange(BLOCK_MASK + 1) & 1).nonzero()
     return np.asarray(words[word] >> 32 << BLOCK_BITS | bit)
+
+
+def members_of_splits(branches: Branches) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The levels in the set of each split that has one, end to end, and how many each set has."""
+    bits, sets = branches.threshold.view(np.int64), branches.sets
+    (nodes,) = is_set(bits).nonzero()
+    tree = branches.sizes.cumsum().searchsorted(nodes, "right")
+    heads = bits[nodes] - SET_BITS + (branches.set_sizes.cumsum() - branches.set_sizes)[tree]
+    lengths = sets[heads]
+    words = sets[
+        np.arange(lengths.sum()) + (heads + 1 - lengths.cumsum() + lengths).repeat(lengths)
+    ]
+    (places,) = np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little").nonzero()
+    members = words[places >> BLOCK_BITS] >> 32 << BLOCK_BITS | places & BLOCK_MASK
+    return members, np.diff(places.searchsorted(lengths.cumsum() << BLOCK_BITS), prepend=0)
 
 
 def _translate(
