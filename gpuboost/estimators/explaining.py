@@ -98,7 +98,7 @@ class Explaining(ABC):
     def plot_importances(
         self, kind: str = "gain", *, max_columns: int | None = 20, ax: "Axes | None" = None
     ) -> "Axes":
-        """Bars of ``importances``, the longest first. Columns past ``max_columns`` share one."""
+        """Bars of ``importances``, for the ``max_columns`` largest."""
         from gpuboost.explain.plots.charts import plot_importances
 
         parameters.check_parameters({"max_columns": max_columns}, **_RULES)

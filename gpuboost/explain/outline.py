@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ class Condition(NamedTuple):
             return f"{self.relation} {shorten(self.operand)}".rstrip()
         listed = list(map(shorten, self.operand[:max_levels]))
         if n_more := len(self.operand) - len(listed):
-            listed.append(f"… {n_more:,} more")
+            listed.append(shorten(f"… {n_more:,} more"))
         return f"{self.relation} {{{', '.join(listed)}}}"
 
 
@@ -69,7 +69,8 @@ class Outline:
         node = _checked_place("node", node, len(nodes.left))
         self._schema, self._keys = schema, wording.column_keys(schema)
         self._levels, self._least_digits = schema.levels_by_column(), digits
-        self._digits = cache(self._digits_for)
+        self._digits, self._level_text = cache(self._digits_for), cache(self._text_of_level)
+        self._levels_apart = lru_cache(64)(self._mark_levels_apart)  # room for the present path
         self.outputs, self.title = outputs, outputs.title(trees, tree)
         top = int((nodes.number == node).argmax())
         self.entries = list(self._walk(top, math.inf if max_depth is None else max_depth))
@@ -121,26 +122,18 @@ class Outline:
         split = int(nodes.parent[line])
         feature, threshold = int(nodes.feature[split]), float(nodes.threshold[split])
         name, is_left = wording.column_text(self._keys[feature]), line == nodes.left[split]
-        earlier = [at for at in self._path(split) if nodes.feature[nodes.parent[at]] == feature]
-        or_missing = all(map(self._takes_missing, [line, *earlier]))
         if nodes.has_set[split]:
-            return self._level_condition(name, line, earlier, or_missing)
+            return self._level_condition(name, line)
         if threshold == math.inf and not nodes.missing_left[split]:
             return Condition(name, "is present" if is_left else "is missing")
         operand = self._threshold_text(feature, threshold)
-        return Condition(name, "<=" if is_left else ">", operand, or_missing)
+        return Condition(name, "<=" if is_left else ">", operand, self._gets_missing(line))
 
-    def _level_condition(
-        self, name: str, line: int, earlier: list[int], or_missing: bool
-    ) -> Condition:
+    def _level_condition(self, name: str, line: int) -> Condition:
         """Of the levels that can reach the split, it lists this side's or else the other's."""
-        nodes, split = self._nodes, self._nodes.parent[line]
-        feature = int(nodes.feature[split])
-        is_open = np.ones(len(self._levels[feature].values), bool)
-        for each in earlier:
-            is_open &= self._takes_levels(each, len(is_open))
-        is_taken = self._takes_levels(line, len(is_open))
-        own, other = np.flatnonzero(is_open & is_taken), np.flatnonzero(is_open & ~is_taken)
+        split, or_missing = self._nodes.parent[line], self._gets_missing(line)
+        feature, sibling = int(self._nodes.feature[split]), 2 * self._nodes.left[split] + 1 - line
+        own, other = (np.flatnonzero(self._open_levels(int(side))) for side in (line, sibling))
         if not len(own) and or_missing:
             return Condition(name, "is missing")
         if not len(other) and not or_missing:
@@ -149,21 +142,35 @@ class Outline:
         texts = [self._level_text(feature, at) for at in (own if lists_own else other).tolist()]
         return Condition(name, "in" if lists_own else "not in", texts, or_missing)
 
-    def _path(self, line: int) -> Iterator[int]:
-        """From this node up, without the root."""
-        while self._nodes.parent[line] != NO_NODE:
-            yield line
-            line = self._nodes.parent[line]
+    def _sides_on_column(self, line: int) -> Iterator[int]:
+        """This node, and then those above it whose conditions are on the same column."""
+        nodes = self._nodes
+        feature = nodes.feature[nodes.parent[line]]
+        while (split := int(nodes.parent[line])) != NO_NODE:
+            if nodes.feature[split] == feature:
+                yield line
+            line = split
 
-    def _takes_missing(self, line: int) -> bool:
+    def _gets_missing(self, line: int) -> bool:
+        return all(map(self._is_missing_side, self._sides_on_column(line)))
+
+    def _is_missing_side(self, line: int) -> bool:
         split = self._nodes.parent[line]
         return bool(self._nodes.missing_left[split] == (line == self._nodes.left[split]))
 
-    def _takes_levels(self, line: int, n_levels: int) -> NDArray[np.bool_]:
-        is_apart = np.isin(np.arange(n_levels), self._nodes.levels_apart(self._nodes.parent[line]))
-        return ~is_apart if self._takes_missing(line) else is_apart
+    def _open_levels(self, line: int) -> NDArray[np.bool_]:
+        """Which levels of the column in its condition reach this node."""
+        nodes = self._nodes
+        is_open = np.ones(len(self._levels[nodes.feature[nodes.parent[line]]].values), bool)
+        for side in self._sides_on_column(line):
+            is_open &= self._levels_apart(int(nodes.parent[side])) != self._is_missing_side(side)
+        return is_open
 
-    def _level_text(self, feature: int, place: int) -> str:
+    def _mark_levels_apart(self, split: int) -> NDArray[np.bool_]:
+        n_levels = len(self._levels[self._nodes.feature[split]].values)
+        return np.bincount(self._nodes.levels_apart(split), minlength=n_levels)[:n_levels] > 0
+
+    def _text_of_level(self, feature: int, place: int) -> str:
         kind, level = Kind(self._schema.kinds[feature]), self._levels[feature].values[place]
         if kind >= Kind.DATES:
             return wording.time_text(kind, float(level))

@@ -102,13 +102,14 @@ def test_a_tree_too_large_for_a_picture_is_refused():
         tree.plot_tree(max_depth=None, ax=new_axes())
 
 
-def test_bars_are_the_importances_in_order_and_then_the_rest():
+def test_bars_are_the_importances_in_order_and_the_label_has_the_rest():
     model = fitted("RandomForestRegressor")
     shares = pd.Series(model.importances("cover")).sort_values(ascending=False)
     ax = model.plot_importances("cover", max_columns=3, ax=new_axes())
     labels = [label.get_text() for label in ax.get_yticklabels()]
-    assert labels == [*shares.index[:3], "4 other columns"]
-    assert_allclose([bar.get_width() for bar in ax.patches], [*shares[:3], shares[3:].sum()])
+    assert labels == list(shares.index[:3])
+    assert_allclose([bar.get_width() for bar in ax.patches], shares[:3])
+    assert ax.get_xlabel() == f"share of the cover (4 not shown: {shares[3:].sum():.1%})"
     assert ax.yaxis_inverted()
 
 
@@ -161,6 +162,16 @@ def test_the_pruning_path_has_the_losses_of_pruned_trees(criterion, loss):
         for name, rows, given in (("training", TRAIN, None), ("validation", HELD, weights)):
             expected = loss(y[rows], own.predict(X[rows]), sample_weight=given)
             assert dict(lines[name])[own.get_n_leaves()] == pytest.approx(expected)
+
+
+def test_the_pruning_paths_labels_stay_apart_in_large_units():
+    tree = gb.DecisionTreeRegressor(max_depth=3, random_state=0).fit(X[TRAIN], Y[TRAIN] * 1e5)
+    ax = tree.plot_pruning_path(ax=new_axes((5, 4)))
+    ax.figure.canvas.draw()
+    texts = [ax.yaxis.get_offset_text(), *ax.child_axes[0].get_xticklabels()]
+    boxes = [text.get_window_extent() for text in texts if text.get_text()]
+    assert len(boxes) > 2
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
 
 
 def test_the_pruning_path_of_a_lone_leaf():

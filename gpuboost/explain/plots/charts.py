@@ -13,7 +13,6 @@ from gpuboost.explain.subtrees import Subtrees
 from gpuboost.explain.wording import amount_text, column_text
 
 Floats = NDArray[np.float64]
-_SHARES = {"gain": "the gain", "splits": "the splits", "cover": "the cover"}
 
 
 class Curve(NamedTuple):
@@ -29,21 +28,17 @@ def plot_importances(
     shares: Mapping[str | int, float], kind: str, max_columns: int | None, ax: Axes | None
 ) -> Axes:
     ranked = sorted(shares, key=lambda key: -shares[key])
-    if max_columns is not None and len(ranked) == max_columns + 1:
-        max_columns = None  # its own bar takes no more room than one for the rest
     shown, rest = ranked[:max_columns], ranked[max_columns or len(ranked) :]
     names = [shortened(column_text(key), 40) for key in shown]
-    lengths, colors = [shares[key] for key in shown], [BLUE] * len(shown)
-    if rest:
-        names.append(f"{len(rest):,} other columns")
-        lengths.append(sum(shares[key] for key in rest))
-        colors.append(GREY)
+    lengths, label = [shares[key] for key in shown], f"share of the {kind}"
+    if rest:  # a bar for them all would dwarf the others in a wide table
+        label += f" ({len(rest):,} not shown: {sum(shares[key] for key in rest):.1%})"
     ax = axes_or_new(ax, (6.4, 0.8 + 0.27 * len(names)))
-    bars = ax.barh(range(len(names)), lengths, height=0.7, color=colors)
+    bars = ax.barh(range(len(names)), lengths, height=0.7, color=BLUE)
     ax.bar_label(bars, [f"{length:.1%}" for length in lengths], padding=3, fontsize="small")
     ax.set_yticks(range(len(names)), names, **LITERAL)
     ax.set(xlim=(0, 1.13 * max(lengths) or 1), ylim=(len(names) - 0.4, -0.6))
-    ax.set_xlabel(f"share of {_SHARES[kind]}")
+    ax.set_xlabel(label)
     ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     ax.tick_params(axis="y", length=0)
     tidy(ax, grid="x")
@@ -92,9 +87,11 @@ def plot_pruning_path(subtrees: Subtrees, measure: str, ax: Axes | None) -> Axes
         label = f"best: {size}, ccp_alpha={subtrees.alpha_for(best)}"
         _mark(ax, n_leaves[best], validation[best], label)
     ax.set(xscale="log", xlabel="leaves", ylabel=measure)
-    # Ticks stand at subtrees that exist, so that each has an alpha.
-    wanted = np.linspace(0, np.log(n_leaves[0]), 7)
+    ax.yaxis.set_major_formatter("{x:g}")  # a shared power of ten would stand among the alphas
+    # Ticks stand at subtrees that exist, so that each has an alpha, and not too close.
+    wanted = np.linspace(0, np.log(n_leaves[0]), 5)
     ticks = np.unique(np.abs(np.log(n_leaves) - wanted[:, None]).argmin(axis=1))
+    ticks = ticks[-np.diff(np.log(n_leaves[ticks]), prepend=np.inf) > wanted[-1] / 6]
     top = ax.secondary_xaxis("top", xlabel="ccp_alpha")
     for axis, labels, form in ((ax.xaxis, n_leaves, ","), (top.xaxis, alphas, ".2g")):
         axis.set_ticks(n_leaves[ticks], [format(each, form) for each in labels[ticks]])
@@ -117,7 +114,7 @@ def plot_margins(margins_by_round: Mapping[int, Floats], ax: Axes | None) -> Axe
     ax.set(xlabel="margin", ylabel="rows with at most this margin", ylim=(-0.02, 1.02))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     tidy(ax)
-    ax.legend(frameon=False, loc="upper left")
+    ax.legend(frameon=False, loc="best")
     return ax
 
 
