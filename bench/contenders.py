@@ -39,6 +39,13 @@ def _gpuboost(settings: Settings, kind: str | None = None, **changes: Any) -> Es
     return getattr(gpuboost, f"GradientBoosting{_kind(settings, kind)}")(**shared | changes)
 
 
+def check_xgboost_device(booster: Any, device: str) -> None:
+    """Where it finds no usable GPU, XGBoost only warns and runs on the CPU."""
+    used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+    if not used.startswith(device):
+        raise RuntimeError(f"XGBoost was asked for {device} but ran on {used}")
+
+
 class _XGBoost:
     """XGBoost's native interface, which spares it the label checks of its estimators.
 
@@ -79,10 +86,7 @@ class _XGBoost:
             options |= {"evals": [(held, "validation")], "verbose_eval": False}
         parameters = self._parameters() | self.changes
         self.booster = self.xgboost.train(parameters, rows, settings.n_trees, **options)
-        # Where it finds no usable GPU, XGBoost only warns and trains on the CPU.
-        used = json.loads(self.booster.save_config())["learner"]["generic_param"]["device"]
-        if not used.startswith(settings.device):
-            raise RuntimeError(f"XGBoost was asked for {settings.device} but ran on {used}")
+        check_xgboost_device(self.booster, settings.device)
 
     def predict(self, X: Array) -> Array:
         n_kept = getattr(self.booster, "best_iteration", -1) + 1  # 0 is every round

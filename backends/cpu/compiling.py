@@ -119,3 +119,8 @@ def _in_own_thread(function: Callable[..., Any], *arguments: Any) -> Any:
 def routine(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
     return numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A routine that is always inlined, so that passing it many arrays costs nothing."""
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)(function)

@@ -8,6 +8,7 @@ from gpuboost.backends.cpu.leaves import leaf_means, weigh_leaves
 from gpuboost.backends.cpu.partition import assign_leaves, partition
 from gpuboost.backends.cpu.quantiles import residual_quantiles
 from gpuboost.backends.cpu.ranking import discounted_gains, lambdas, rank_rows
+from gpuboost.backends.cpu.shap import credit_players
 from gpuboost.backends.cpu.sparse_bins import _split_sparse_bins, split_sparse_bins
 from gpuboost.backends.cpu.sparse_rows import _split_sparse_rows, split_sparse_rows
 from gpuboost.backends.cpu.sparse_spread import spread_splits
@@ -25,6 +26,7 @@ __all__ = [
     "add_vector_leaves",
     "assign_leaves",
     "column_keys",
+    "credit_players",
     "discounted_gains",
     "encode",
     "find_leaves",

@@ -20,6 +20,7 @@ from gpuboost.backends.cuda.quantiles import residual_quantiles as residual_quan
 from gpuboost.backends.cuda.ranking import discounted_gains as discounted_gains
 from gpuboost.backends.cuda.ranking import lambdas as lambdas
 from gpuboost.backends.cuda.ranking import rank_rows as rank_rows
+from gpuboost.backends.cuda.shap import credit_players as credit_players
 from gpuboost.backends.cuda.split_rows import most_codes
 from gpuboost.backends.cuda.split_rows import split_rows as split_rows
 from gpuboost.backends.cuda.translate import elementwise_source, fixed_source

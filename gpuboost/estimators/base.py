@@ -17,6 +17,7 @@ from gpuboost.estimators.explaining import Explaining
 from gpuboost.estimators.exporting import Exporting
 from gpuboost.estimators.placement import deliver, predicting_backend
 from gpuboost.estimators.recovery import Fallback, undone_on_failure
+from gpuboost.estimators.shap import ShapValues
 from gpuboost.model.tree_sum import NoTreeSumError, TreeSum
 
 
@@ -31,7 +32,7 @@ def documented(**sections: str) -> Callable[[Any], Any]:
     return fill
 
 
-class Estimator(Explaining, Exporting, BaseEstimator, ABC):  # type: ignore[misc]
+class Estimator(Explaining, Exporting, ShapValues, BaseEstimator, ABC):  # type: ignore[misc]
     # For parameters that parameters.RULES lacks, or that this class reads differently.
     _rules: ClassVar[Mapping[str, parameters.Rule]] = {}
 

@@ -202,6 +202,10 @@ class GradientBoosting(BoosterCurves, Features, Estimator):
     def _gather_trees(self) -> TreeSum:
         return tree_sums.of_booster(self)
 
+    def _explained_trees(self) -> TreeSum:
+        """An ``init`` estimator's scores count as an offset."""
+        return self._own_trees()
+
     def _takes_matrix(self) -> bool:
         return isinstance(self.init, str | None) or handover.takes_matrix(self.init)
 

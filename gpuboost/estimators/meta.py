@@ -203,6 +203,9 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Features, Estimator)
             return self._check_table(X, fitting=False)
         return super()._check_for_prediction(X)
 
+    def _checked_matrix(self, X: Any) -> Array:
+        return super()._check_for_prediction(X)  # and not the table that members are handed
+
     def _host_data(self, backend: Backend, X: Any, y: list[Array], sample_weight: Any) -> HostData:
         outputs, classes = (
             class_outputs(backend, y)

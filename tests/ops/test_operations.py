@@ -18,6 +18,7 @@ from .watching import (
     OPERATIONS,
     QUANTILE_OPERATIONS,
     RANKING_OPERATIONS,
+    SHAP_OPERATIONS,
     SPARSE_OPERATIONS,
     VECTOR_OPERATIONS,
     compare_on,
@@ -43,7 +44,8 @@ def compare_fit(backend, X, y, weights=None, **parameters):
 
     watch_fit(check, X, y, weights, **parameters)
     others = CART_OPERATIONS | LEAF_AND_DRAW_OPERATIONS | SPARSE_OPERATIONS | RANKING_OPERATIONS
-    assert names == set(OPERATIONS) - others - VECTOR_OPERATIONS - QUANTILE_OPERATIONS
+    others |= VECTOR_OPERATIONS | QUANTILE_OPERATIONS | SHAP_OPERATIONS
+    assert names == set(OPERATIONS) - others
     return histograms
 
 
@@ -157,7 +159,7 @@ def test_kernels_stand_in_for_the_hot_operations(backend):
     """A kernel whose name is misspelt would quietly leave the array code to run."""
     offered = {name for name in OPERATIONS if hasattr(backend.kernels, name)}
     assert offered >= {"encode", "histogram", "split_histograms", "partition", "traverse"}
-    assert offered >= CART_OPERATIONS
+    assert offered >= CART_OPERATIONS | SHAP_OPERATIONS
     # NumPy's own search is as fast as a kernel.
     assert offered == set(OPERATIONS) - {"count_below"} or backend.name != "cpu"
     for name in offered:

@@ -43,6 +43,8 @@ RANKING_OPERATIONS = {"rank_rows", "discounted_gains", "lambdas"}
 VECTOR_OPERATIONS = {"sum_outputs", "sum_by_shared_leaf", "add_vector_leaves"}
 # tests/ops/test_quantiles.py holds this to a sort.
 QUANTILE_OPERATIONS = {"residual_quantiles"}
+# tests/model/test_shap.py holds this to the definition of Shapley values.
+SHAP_OPERATIONS = {"credit_players"}
 
 
 class Call(NamedTuple):

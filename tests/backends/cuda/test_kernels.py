@@ -21,6 +21,7 @@ from gpuboost.tree.grower import Grower
 
 from ...emulator import KernelError
 from ...emulator.nvrtc import compile_for
+from ...model.test_shap import chain, explain
 from ...ops.levels import CRITERIA, call_of, make_level
 from ...ops.test_quantiles import SHAPES, check_selection
 from ...ops.watching import VECTOR_OPERATIONS, arguments_on, compare_on, watched
@@ -193,6 +194,9 @@ def sources():
                 weights = np.linspace(1, 2, 30) if weighted else None
                 predictions(fit(X, y, weights, **options, **extra), X)
         gb.DecisionTreeClassifier(device="cuda").fit(X, y).apply(X)
+        for trees, rows in map(chain, (2, 9, 17)):
+            with KERNELS.backend() as backend:
+                explain(backend, trees, rows)
         place_levels(), order_levels(), add_a_vector_tree(), select_quantiles()
         X, y, qid = make_queries([200])
         gb.GradientBoostingRanker(n_estimators=1, max_depth=1, device="cuda").fit(X, y, qid=qid)
