@@ -1,6 +1,5 @@
 """SHAP values, for every estimator whose raw score is a sum of trees."""
 
-import importlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,10 +11,9 @@ from numpy.typing import NDArray
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.layout import Array
-from gpuboost.data.columns import Column, Kind
-from gpuboost.data.schema import Schema, as_given
-from gpuboost.data.sources import open_table
+from gpuboost.data.schema import Schema
 from gpuboost.data.sparse_tables import is_sparse
+from gpuboost.estimators.explaining import MatrixColumns
 from gpuboost.estimators.placement import host_loop_backend
 from gpuboost.model.shap import Game, Sources, expected_values
 from gpuboost.model.tree_sum import NoTreeSumError, TreeSum
@@ -26,6 +24,7 @@ class ShapValues:
     _tree_sum: Callable[[], TreeSum]
     _check_for_prediction: Callable[..., Array]
     _on_device: Callable[..., Array]
+    _matrix_columns: Callable[[], MatrixColumns]
 
     def shap_values(self, X: Any) -> Array:
         """Each column's share of each row's raw score: exact, path-dependent tree SHAP.
@@ -62,34 +61,20 @@ class ShapValues:
         It has the columns' names, and shows levels and dates as text. Its ``base_values`` include
         a booster's ``offset`` and the scores of its ``init`` estimator.
         """
-        try:
-            shap = importlib.import_module("shap")
-        except ModuleNotFoundError as error:
-            raise ImportError(
-                "explain needs the shap package: pip install shap. shap_values does not."
-            ) from error
+        from gpuboost.explain.explanation import explanation_of
+
         trees, table = self._explained_trees(), self._checked_matrix(X)
         bases = np.tile(expected_values(trees), (table.shape[0], 1))
         if (shifts := self._host_shifts(X, table, offset)) is not None:
             bases += shifts.T
-        data = np.array(on_host(table).toarray() if is_sparse(table) else on_host(table))
-        names = self._schema.names or [f"x{at}" for at in range(data.shape[1])]
-        return shap.Explanation(
-            on_host(self._shapley_values(trees, table, False)),
-            base_values=bases[:, 0] if trees.n_outputs == 1 else bases,
-            data=data,
-            display_data=_display_data(X, data, self._schema),
-            feature_names=list(map(str, names)),
-            output_names=self._output_names(trees.n_outputs),
-        )
+        values = on_host(self._shapley_values(trees, table, False))
+        matrix = on_host(table).toarray() if is_sparse(table) else np.array(on_host(table))
+        classes = getattr(self, "classes_", None)
+        return explanation_of(values, bases, X, matrix, self._schema, classes)
 
     def _tree_matrix(self, backend: Backend, X: Array) -> Array:
-        """From the user's checked matrix to the one that the trees read."""
+        """From the user's checked matrix to the one that ``_matrix_columns`` describes."""
         return X
-
-    def _column_sources(self) -> Sources | None:
-        """For each column of ``_tree_matrix``, the user's columns that get its credit."""
-        return None
 
     def _explained_trees(self) -> TreeSum:
         return self._tree_sum()
@@ -104,7 +89,7 @@ class ShapValues:
         return self._check_for_prediction(X)
 
     def _shapley_values(self, trees: TreeSum, table: Array, pairs: bool) -> Array:
-        game = _game_of(self, trees, table.shape[1], self._column_sources())
+        game = _game_of(self, trees, table.shape[1], self._matrix_columns().sources)
 
         def job(backend: Backend, X: Array) -> Array:
             return game.shapley_values(backend, self._tree_matrix(backend, X), pairs)
@@ -112,11 +97,6 @@ class ShapValues:
         width = math.prod(game.shape(pairs))
         values = self._on_device(table, game.steps_per_row(pairs), width, job)
         return values[..., 0] if trees.n_outputs == 1 else values
-
-    def _output_names(self, n_outputs: int) -> list[str] | None:
-        classes: Any = getattr(self, "classes_", None)
-        is_by_class = isinstance(classes, np.ndarray) and len(classes) == n_outputs > 1
-        return [str(label) for label in classes] if is_by_class else None
 
 
 class _Kept(NamedTuple):
@@ -129,9 +109,7 @@ class _Kept(NamedTuple):
 _GAMES: WeakKeyDictionary[ShapValues, _Kept] = WeakKeyDictionary()
 
 
-def _game_of(
-    estimator: ShapValues, trees: TreeSum, n_sources: int, sources: Sources | None
-) -> Game:
+def _game_of(estimator: ShapValues, trees: TreeSum, n_sources: int, sources: Sources) -> Game:
     """Laying a game out costs more than explaining a few rows, so the last one is kept."""
     settings = trees.divisor, trees.n_outputs, n_sources, sources
     arrays: list[Any] = [*trees.branches, trees.terms, trees.covers]
@@ -146,26 +124,3 @@ def _game_of(
 def _same_bits(one: NDArray[Any], other: NDArray[Any]) -> bool:
     bits = f"u{one.itemsize}"
     return one is other or np.array_equal(one.view(bits), other.view(bits))
-
-
-def _display_data(X: Any, data: NDArray[Any], schema: Schema) -> NDArray[Any] | None:
-    """``data`` with the user's own values, as text, in the columns that it holds in code."""
-    coded = sorted({*schema.recoded, *np.flatnonzero(schema.kinds > Kind.BLANKS).tolist()})
-    if not coded:
-        return None
-    shown, source = data.astype(object), open_table(X)
-    for at in coded:
-        shown[:, at] = _as_text(source.read(at))
-    return shown
-
-
-def _as_text(column: Column) -> NDArray[Any]:
-    is_present, texts = ~column.missing_values(), np.full(len(column.values), "missing", object)
-    values = as_given(column.kind, column.values[is_present])
-    if column.kind == Kind.DATES:
-        texts[is_present] = np.datetime_as_string(values, "auto").tolist()
-    elif values.dtype.kind == "f":
-        texts[is_present] = [str(value).removesuffix(".0") for value in values]
-    else:
-        texts[is_present] = [str(value) for value in values.tolist()]
-    return column.by_row(texts)

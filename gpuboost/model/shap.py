@@ -22,7 +22,7 @@ CELLS_AT_ONCE = 2**20
 ROWS_ABREAST = 32
 
 # For each column of the trees' matrix, the user's columns that it is made from.
-Sources = Sequence[tuple[int, ...]]
+Sources = Sequence[Sequence[int]]
 
 
 def expected_values(trees: TreeSum) -> NDArray[np.float64]:
@@ -39,18 +39,16 @@ def expected_values(trees: TreeSum) -> NDArray[np.float64]:
 class Game:
     """Columns with the same ``sources`` are one player, whose credit those sources share equally.
 
-    With no ``sources``, the matrix is the user's. ``backend`` only compiles a loop. The tour
-    numbers only the columns and players that some split uses, which in a sparse table are few.
+    ``backend`` only compiles a loop. The tour numbers only the columns and players that some split
+    uses, which in a sparse table are few.
     """
 
-    def __init__(
-        self, backend: Backend, trees: TreeSum, n_sources: int, sources: Sources | None = None
-    ) -> None:
+    def __init__(self, backend: Backend, trees: TreeSum, n_sources: int, sources: Sources) -> None:
         branches = trees.branches
         is_used = np.bincount(branches.feature[branches.feature != LEAF]) > 0
         self.columns = np.flatnonzero(is_used)
         column_of = np.append(is_used.cumsum() - 1, LEAF).astype(np.int32)[branches.feature]
-        groups = [frozenset(sources[at] if sources else [at]) for at in self.columns.tolist()]
+        groups = [frozenset(sources[at]) for at in self.columns.tolist()]
         players = {group: player for player, group in enumerate(dict.fromkeys(groups))}
         player_of = np.array([players[group] for group in groups], np.int32)
         self.sharing = _Sharing(list(players), n_sources)

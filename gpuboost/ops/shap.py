@@ -1,8 +1,11 @@
-"""Credits the players of a tree sum, a level of all trees at a time. See formulas/shap.py."""
+"""Credits the players of a tree sum, a level of many trees at a time. See formulas/shap.py."""
 
 from collections.abc import Iterator
 from functools import partial, reduce
 from itertools import pairwise
+from typing import Any
+
+import numpy as np
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array
@@ -15,6 +18,8 @@ from gpuboost.ops.sets import with_set_sides
 
 # Bounds the temporary arrays, which hold one entry for each split, point and row.
 TERMS_AT_ONCE = 2**19
+# Shorter lines of rows would be slow.
+ROWS_AT_LEAST = 32
 
 
 @operation
@@ -25,6 +30,32 @@ def credit_players(backend: Backend, columns: Array, tour: Tour, rule: Array, pa
     those credits on its diagonal. Cell (i, j) has half the interaction of players i and j, as far
     as it comes from splits on j below splits on i.
     """
+    xp, starts = backend.xp, backend.to_host(tour.starts)
+    # A part has the trees that start in one stretch of splits, so that a forest is never whole.
+    stretches = starts[:-1] // max(1, TERMS_AT_ONCE // (ROWS_AT_LEAST * rule.shape[1]))
+    bounds = [0, *(np.flatnonzero(np.diff(stretches)) + 1).tolist(), len(stretches)]
+    parts = (_part(xp, tour, starts, *span) for span in pairwise(bounds))
+    split = (part for part in parts if part.shares.shape[0])
+    return reduce(xp.add, (_credit_part(backend, columns, part, rule, pairs) for part in split))
+
+
+def _part(xp: Any, tour: Tour, starts: Array, first: int, stop: int) -> Tour:
+    """The tour of some trees. ``starts`` is on the host."""
+    begin, end = int(starts[first]), int(starts[stop])
+    first_leaf, children = begin + first, tour.children[2 * begin : 2 * end]
+    by_split = "thresholds", "tests", "players", "shares", "priors", "depths"
+    return tour._replace(
+        **{name: getattr(tour, name)[begin:end] for name in by_split},
+        parents=tour.parents[begin:end] - 2 * begin,
+        earlier=tour.earlier[begin:end] - 2 * begin,
+        children=xp.where(children < 0, children + first_leaf, children - begin),
+        values=tour.values[:, first_leaf : end + stop],
+        starts=tour.starts[first : stop + 1] - begin,
+        first_outputs=tour.first_outputs[first:stop],
+    )
+
+
+def _credit_part(backend: Backend, columns: Array, tour: Tour, rule: Array, pairs: bool) -> Array:
     xp, n_rows, n_cells = backend.xp, columns.shape[1], tour.n_cells(pairs)
     levels, parts = _Levels(backend, tour), []
     step = max(1, TERMS_AT_ONCE // (tour.shares.shape[0] * rule.shape[1]))
@@ -53,7 +84,8 @@ class _Levels:
 
         def renumber(edges: Array) -> Array:
             edges = xp.astype(edges[order], xp.int64)
-            return xp.where(edges < 0, 0, 1 + 2 * rank[edges >> 1] + (edges & 1))
+            splits = xp.where(edges < 0, 0, edges >> 1)
+            return xp.where(edges < 0, 0, 1 + 2 * rank[splits] + (edges & 1))
 
         children = xp.take(xp.reshape(xp.astype(tour.children, xp.int64), (-1, 2)), order, axis=0)
         is_leaf = children < 0
@@ -71,7 +103,9 @@ class _Levels:
         trees = xp.searchsorted(tour.starts, order, side="right") - 1
         self.first_outputs = tour.first_outputs[trees]
         bounds = xp.searchsorted(tour.depths[order], xp.arange(tour.depth + 1, dtype=xp.int32))
-        self.spans = [slice(*span) for span in pairwise(backend.to_host(bounds).tolist())]
+        self.spans = [
+            slice(*span) for span in pairwise(np.unique(backend.to_host(bounds)).tolist())
+        ]
 
 
 def _sides(backend: Backend, columns: Array, tour: Tour) -> Array:

@@ -1,3 +1,4 @@
+import datetime
 import gc
 import itertools
 import pickle
@@ -141,8 +142,8 @@ def test_derived_columns_are_credited_to_their_sources():
         def _tree_matrix(self, backend, X):
             return np.column_stack([X[:, 0] * X[:, 2], X[:, 1], -X[:, 1]])
 
-        def _column_sources(self):
-            return [(0, 2), (1,), (1,)]
+        def _matrix_columns(self):
+            return super()._matrix_columns()._replace(sources=[(0, 2), (1,), (1,)])
 
     X = np.array(list(itertools.product([0.0, 1.0], repeat=3)))
     model = OnProduct()
@@ -195,7 +196,9 @@ def test_bad_input(monkeypatch):
     with pytest.raises(ValueError, match="DecisionTreeRegressor takes no offset"):
         model.explain(X, offset=y)
     monkeypatch.setitem(sys.modules, "shap", None)
-    with pytest.raises(ImportError, match="pip install shap"):
+    monkeypatch.delitem(sys.modules, "gpuboost.explain.explanation")
+    assert model.shap_values(X).any()
+    with pytest.raises(ImportError, match="shap"):
         model.explain(X)
 
 
@@ -215,7 +218,7 @@ def test_offsets_and_an_init_estimator_are_in_each_rows_base():
     found = model.explain(X, offset)
     assert_same_bits(found.values, model.shap_values(X))
     np.testing.assert_allclose(found.values.sum(1) + found.base_values, model.predict(X, offset))
-    assert found.feature_names == ["x0", "x1", "x2"]
+    assert found.feature_names == ["column 0", "column 1", "column 2"]
     with pytest.raises(AttributeError, match="init estimator, Ridge"):
         _ = model.expected_value_
 
@@ -231,6 +234,32 @@ def test_an_explanation_shows_the_users_names_and_levels():
     assert found.display_data[1, :2].tolist() == [frame.iloc[1, 0], "unseen"]
     assert_same_bits(found[:, :, "b"].values, model.shap_values(frame)[:, :, 1])
     assert_same_bits(found.base_values[5], model.expected_value_)
+
+
+def test_an_explanation_shows_times_and_blanks():
+    clocks = [datetime.time(8, 30), datetime.time(17), None]
+    waits = pd.to_timedelta([90, None, 5], "s")
+    frame = pd.DataFrame({"at": clocks, "wait": waits, "id": [2**53 + 1, 7, 7]})
+    model = small("DecisionTreeRegressor", categorical_features=["id"])
+    assert model.fit(frame, [1, 2, 3]).explain(frame).display_data.tolist() == [
+        ["08:30", "1 min 30 s", "9007199254740993"],
+        ["17:00", "missing", "7"],
+        ["missing", "5 s", "7"],
+    ]
+
+
+@pytest.mark.parametrize("n_rows", [1, 3])
+@pytest.mark.parametrize("holder", [np.array, sparse.csr_array, np.ndarray.tolist])
+def test_an_explanation_keeps_its_axes_apart_where_they_are_equally_long(
+    holder, n_rows, stays_sparse
+):
+    X, y = make_table(60, 3, 3, missing=0)
+    model = small("RandomForestClassifier").fit(X, np.array(["a", "b", "c"])[y])
+    found, values = model.explain(holder(X[:n_rows])), model.shap_values(X[:n_rows])
+    assert_same_bits(found[0, :, "c"].values, values[0, :, 2])
+    assert_same_bits(found[:, "column 1"].values, values[:, 1])
+    assert found[0, :, "c"].base_values == model.expected_value_[2]
+    assert found.data.tolist() == X[:n_rows].tolist()
 
 
 @pytest.mark.parametrize("n_classes", [0, 3])

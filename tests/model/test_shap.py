@@ -54,8 +54,9 @@ def chain(depth):
 
 
 def explain(backend, trees, X, pairs=False, sources=None):
+    sources = sources or [(at,) for at in range(X.shape[1])]
     with HOST:
-        game = Game(HOST, trees, max(map(max, sources)) + 1 if sources else X.shape[1], sources)
+        game = Game(HOST, trees, max(map(max, sources)) + 1, sources)
         return backend.to_host(game.shapley_values(backend, backend.from_host(X), pairs))
 
 
@@ -151,12 +152,18 @@ def test_ranges_and_covers_whose_sums_would_overflow():
     assert_same_bits(explain(HOST, huge, X), expected)
 
 
-def test_the_sizes_of_blocks_do_not_matter(monkeypatch):
-    trees, X = fitted("forest")
-    expected = explain(HOST, trees, X[:70], True)
+@on("numpy", "strict", "cpu-2", "emulated-kernels", "emulated-arrays", "gpu-kernels", "gpu-arrays")
+def test_the_sizes_of_blocks_and_trees_with_no_split_do_not_matter(backend, monkeypatch):
+    X = np.column_stack([np.arange(33) % 2 * (np.arange(33) < 3), np.arange(33) == 7]) * 1.0
+    forest = gb.RandomForestRegressor(7, random_state=1, device="cpu")
+    with NUMPY.active():
+        trees = forest.fit(X, X @ [1.0, 3.0])._tree_sum()
+    assert set(trees.branches.sizes) == {1, 3, 5}
+    assert_is_brute_force(trees, X[[0, 1, 7]], range(2))
+    expected = explain(HOST, trees, X, True)
     monkeypatch.setattr(shap, "CELLS_AT_ONCE", 1)
-    monkeypatch.setattr(shap_ops, "TERMS_AT_ONCE", 1)
-    assert_same_bits(explain(HOST, trees, X[:70], True), expected)
+    monkeypatch.setattr(shap_ops, "TERMS_AT_ONCE", 20)
+    assert_same_bits(explain(backend, trees, X, True), expected)
 
 
 @against_numpy
@@ -191,7 +198,7 @@ def test_awkward_values_in_any_layout(backend, dtype):
     X = np.column_stack([values, np.roll(values, 5)])
     with NUMPY.active():
         trees = gb.ExtraTreeRegressor(random_state=0).fit(X, np.arange(len(X)) % 5)._tree_sum()
-    game, expected = Game(HOST, trees, 2), explain(HOST, trees, X)
+    game, expected = Game(HOST, trees, 2, [(0,), (1,)]), explain(HOST, trees, X)
     totals = expected.sum(axis=1) + expected_values(trees)
     np.testing.assert_allclose(totals, trees.raw_scores(HOST, X).T, rtol=0, atol=1e-14)
     for arrange in LAYOUTS.values():

@@ -1,0 +1,58 @@
+"""SHAP values in the form that the shap package plots."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from shap import Explanation
+
+from gpuboost.data.columns import Column, Kind
+from gpuboost.data.schema import Schema, as_given
+from gpuboost.data.sources import open_table
+from gpuboost.explain.wording import column_keys, column_text, time_text
+
+_TIMES = Kind.DATES, Kind.TIMES, Kind.DURATIONS
+
+
+def explanation_of(
+    values: NDArray[np.float64],
+    bases: NDArray[np.float64],
+    given: Any,
+    matrix: NDArray[Any],
+    schema: Schema,
+    classes: Any,
+) -> Any:
+    """``bases`` is [N, outputs], and ``matrix`` is the table ``given`` as numbers."""
+    n_outputs, keys = bases.shape[1], column_keys(schema)
+    is_by_class = isinstance(classes, np.ndarray) and classes.shape == (n_outputs,)
+    return Explanation(
+        values,
+        base_values=bases[:, 0] if n_outputs == 1 else bases,
+        data=matrix,
+        display_data=_display_data(given, matrix, schema),
+        feature_names=[key if isinstance(key, str) else column_text(key) for key in keys],
+        output_names=list(map(str, classes)) if is_by_class and n_outputs > 1 else None,
+    )
+
+
+def _display_data(given: Any, matrix: NDArray[Any], schema: Schema) -> NDArray[Any] | None:
+    """``matrix`` with the user's own values, as text, in the columns that it holds in code."""
+    coded = sorted({*schema.recoded, *np.flatnonzero(np.isin(schema.kinds, _TIMES)).tolist()})
+    if not coded:
+        return None
+    shown, source = matrix.astype(object), open_table(given)
+    for at in coded:
+        shown[:, at] = _as_text(source.read(at))
+    return shown
+
+
+def _as_text(column: Column) -> NDArray[Any]:
+    is_present, texts = ~column.missing_values(), np.full(len(column.values), "missing", object)
+    values = column.values[is_present]
+    if column.kind in _TIMES:
+        texts[is_present] = [time_text(column.kind, value) for value in values.tolist()]
+    elif values.dtype.kind == "f":
+        texts[is_present] = [str(value).removesuffix(".0") for value in values]
+    else:
+        texts[is_present] = list(map(str, as_given(column.kind, values).tolist()))
+    return column.by_row(texts)
