@@ -2,15 +2,15 @@
 
 gpuboost fits each model, and the peers get the very same trees. A time is the best of as many calls
 as fit in a second, after one on a row. Rows and values are on the host, and XGBoost's time leaves
-out making its DMatrix. The shap package has no threads. On a GPU the only peer is XGBoost, and the
-first rows' values must have the CPU's bits.
+out making its DMatrix. One thread is timed by the CPU clock. The shap package has no threads. On a
+GPU the only peer is XGBoost, and the first rows' values must have the CPU's bits.
 """
 
 import argparse
 import json
 from collections.abc import Callable, Iterator
 from functools import partial
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,12 +72,12 @@ def _peer(name: str, model: Any, pairs: bool, options: argparse.Namespace) -> Ex
     return lambda X: partial(booster.predict, xgboost.DMatrix(X), **wanted)
 
 
-def _best_time(explainer: Explainer, X: Any) -> tuple[float, Any]:
+def _best_time(explainer: Explainer, X: Any, clock: Callable[[], float]) -> tuple[float, Any]:
     explainer(X[:1])()
     call, times = explainer(X), list[float]()
     while sum(times) < SECONDS_PER_TIME:
-        start, values = perf_counter(), call()
-        times.append(perf_counter() - start)
+        start, values = clock(), call()
+        times.append(clock() - start)
     return min(times), values
 
 
@@ -92,11 +92,12 @@ def _lines(name: str, peers: list[str], options: argparse.Namespace) -> Iterator
     if method(table.X[:CHECKED_ROWS]).tobytes() != on_cpu.tobytes():
         raise RuntimeError(f"{name}: the values on {options.device} are not those on the CPU")
     explainers = {peer: _peer(peer, model, case.pairs, options) for peer in peers}
-    for n_rows in options.rows or (1, getattr(case, f"{options.device}_rows")):
+    clock = process_time if (options.device, options.threads) == ("cpu", 1) else perf_counter
+    for n_rows in options.rows or (1, 10, getattr(case, f"{options.device}_rows")):
         X = table.X_held_out[np.arange(n_rows) % len(table.X_held_out)]
-        ours, values = _best_time(lambda X: partial(method, X), X)
+        ours, values = _best_time(lambda X: partial(method, X), X, clock)
         for peer, explainer in explainers.items():
-            theirs, others = _best_time(explainer, X)
+            theirs, others = _best_time(explainer, X, clock)
             # The boosters end each axis with the expected value.
             difference = np.abs(others[tuple(map(slice, values.shape))] - values).max()
             yield [
@@ -111,7 +112,9 @@ def main() -> None:
     add = parser.add_argument
     add("--cases", nargs="+", choices=CASES, default=[*CASES], help="(default: all)")
     add("--contenders", nargs="+", help="the peers (default: all that run on the device)")
-    add("--rows", nargs="+", type=positive, help="(default: 1, and a batch that suits the case)")
+    add(
+        "--rows", nargs="+", type=positive, help="(default: 1, 10, and a batch that suits the case)"
+    )
     options = parser.parse_args()
     check_contenders(parser, options, PEERS[options.device])
 

@@ -1,11 +1,12 @@
 """Draws the pictures of docs/explaining.md: ``python -m docs.pictures.make``, from the root.
 
-It needs the ``demo`` dependency group and the ``plot`` extra.
+It needs the ``demo`` dependency group and the ``plot`` and ``shap`` extras.
 """
 
 from pathlib import Path
 
 import pandas as pd
+import shap
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from sklearn.model_selection import train_test_split
@@ -34,6 +35,9 @@ def flights() -> None:
     )
     booster.fit(X, y, X_val=X_val, y_val=y_val)
     save("importances", booster.plot_importances())
+    ax = shap.plots.waterfall(booster.explain(X_val)[0], show=False)
+    ax.figure.tight_layout()
+    save("shap", ax)
     save("learning-curves", booster.plot_learning_curves())
 
 

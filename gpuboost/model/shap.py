@@ -73,7 +73,7 @@ class Game:
 
     def steps_per_row(self, pairs: bool) -> int:
         """Roughly, in units of a step down a tree."""
-        steps = self.tour.values.size * max(1, self.n_points // 2)
+        steps = self.tour.values.size * (self.n_points + 1)
         return int(steps * (1 + pairs * self.tour.depth // 3))
 
     def shape(self, pairs: bool) -> tuple[int, ...]:
