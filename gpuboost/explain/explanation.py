@@ -25,25 +25,35 @@ def explanation_of(
     """``bases`` is [N, outputs], and ``matrix`` is the table ``given`` as numbers."""
     n_outputs, keys = bases.shape[1], column_keys(schema)
     is_by_class = isinstance(classes, np.ndarray) and classes.shape == (n_outputs,)
+    data, shown = _for_display(given, matrix, schema)
     return Explanation(
         values,
         base_values=bases[:, 0] if n_outputs == 1 else bases,
-        data=matrix,
-        display_data=_display_data(given, matrix, schema),
+        data=data,
+        display_data=shown,
         feature_names=[key if isinstance(key, str) else column_text(key) for key in keys],
         output_names=list(map(str, classes)) if is_by_class and n_outputs > 1 else None,
     )
 
 
-def _display_data(given: Any, matrix: NDArray[Any], schema: Schema) -> NDArray[Any] | None:
-    """``matrix`` with the user's own values, as text, in the columns that it holds in code."""
+def _for_display(given: Any, matrix: NDArray[Any], schema: Schema) -> tuple[Any, Any]:
+    """Positions on an axis, and the user's own values, as text where ``matrix`` has a code."""
     coded = sorted({*schema.recoded, *np.flatnonzero(np.isin(schema.kinds, _TIMES)).tolist()})
     if not coded:
-        return None
-    shown, source = matrix.astype(object), open_table(given)
+        return matrix, None
+    data, shown, source = matrix.astype(np.float64), matrix.astype(object), open_table(given)
     for at in coded:
         shown[:, at] = _as_text(source.read(at))
-    return shown
+        _place_blanks(data[:, at], shown[:, at])
+    return data, shown
+
+
+def _place_blanks(positions: NDArray[np.float64], texts: NDArray[Any]) -> None:
+    """Put blanks and unseen levels below the rest: shap gives each text a tick, even at NaN."""
+    is_blank = np.isnan(positions)
+    known = np.zeros(1) if is_blank.all() else np.unique(positions[~is_blank])
+    step = np.ptp(known) / min(len(known) - 1, 20) if len(known) > 1 else 1.0
+    positions[is_blank] = known[0] - step * (1 + np.unique_inverse(texts[is_blank]).inverse_indices)
 
 
 def _as_text(column: Column) -> NDArray[Any]:

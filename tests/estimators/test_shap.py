@@ -232,6 +232,8 @@ def test_an_explanation_shows_the_users_names_and_levels():
     assert list(found.output_names) == ["a", "b", "c"]
     assert found.display_data[0, 1:].tolist() == ["missing", "20", "2024-02-29"]
     assert found.display_data[1, :2].tolist() == [frame.iloc[1, 0], "unseen"]
+    towns = dict(zip(found.display_data[:, 1], found.data[:, 1], strict=True))
+    assert towns == {"unseen": -2, "missing": -1, "Köln": 0, "Lima": 1, "Oslo": 2}
     assert_same_bits(found[:, :, "b"].values, model.shap_values(frame)[:, :, 1])
     assert_same_bits(found.base_values[5], model.expected_value_)
 
@@ -241,7 +243,10 @@ def test_an_explanation_shows_times_and_blanks():
     waits = pd.to_timedelta([90, None, 5], "s")
     frame = pd.DataFrame({"at": clocks, "wait": waits, "id": [2**53 + 1, 7, 7]})
     model = small("DecisionTreeRegressor", categorical_features=["id"])
-    assert model.fit(frame, [1, 2, 3]).explain(frame).display_data.tolist() == [
+    found = model.fit(frame, [1, 2, 3]).explain(frame)
+    assert found.data[:, 1].tolist() == [90, -80, 5]
+    assert model.explain(frame[1:2]).data[0, 1] == -1
+    assert found.display_data.tolist() == [
         ["08:30", "1 min 30 s", "9007199254740993"],
         ["17:00", "missing", "7"],
         ["missing", "5 s", "7"],
@@ -279,6 +284,8 @@ def test_the_shap_package_plots_an_explanation(n_classes):
 
     plt.switch_backend("agg")
     assert {"20 = grade", "2024-02-29 = day"} <= texts_of(shap.plots.waterfall, found[0])
-    assert {"Köln", "Lima", "Oslo"} <= texts_of(shap.plots.scatter, found[:, 'the "town"'])
+    assert {"Köln", "Lima", "Oslo", "missing"} <= texts_of(
+        shap.plots.scatter, found[:, 'the "town"']
+    )
     for plot in (shap.plots.beeswarm, shap.plots.bar):
         assert set(frame) <= texts_of(plot, found)
