@@ -14,6 +14,7 @@ from gpuboost.estimators.forests import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gpuboost.estimators.importing import from_treelite
 from gpuboost.estimators.ranker import GradientBoostingRanker
 from gpuboost.estimators.trees import (
     DecisionTreeClassifier,
@@ -45,5 +46,6 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "config_context",
+    "from_treelite",
     "load",
 ]

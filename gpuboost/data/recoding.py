@@ -48,7 +48,7 @@ def learn_table(
         column, is_categorical[at] = _as_levels(column), not column.is_ordered
         if not column.is_ordered and (rows := weighted_rows()) is not None:
             column = _held_by(column, rows)
-        levels[at] = _find_levels(column)
+        levels[at] = find_levels(column)
         return _level_numbers(column, levels[at], refuses_unknown=False)
 
     special = is_marked if source.block is None else is_marked | _may_be_blank(source.block)
@@ -94,7 +94,7 @@ def _as_levels(column: Column) -> Column:
     return coded
 
 
-def _find_levels(column: Column) -> KnownLevels:
+def find_levels(column: Column) -> KnownLevels:
     present = column.values[~column.missing_values()]
     if column.kind == Kind.TEXT:
         texts = dict.fromkeys(present.tolist())

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from gpuboost.data.schema import Schema
 from gpuboost.estimators import parameters
+from gpuboost.estimators.explaining import MatrixColumns
 from gpuboost.formats import FormatError
 from gpuboost.model.tree_sum import TreeSum
 
@@ -14,12 +15,15 @@ if TYPE_CHECKING:
 
 _RULES = {
     "by_column": parameters.either(parameters.BOOLEAN, parameters.NONE),
+    "by_position": parameters.BOOLEAN,
     "dtype": parameters.one_of("float64", "float32"),
 }
 
 
 class Exporting:
     _schema: Schema
+    _ranks: ClassVar[bool] = False
+    _matrix_columns: Callable[[], MatrixColumns]
     _own_trees: Callable[[], TreeSum]
     _tree_sum: Callable[[], TreeSum]
     _reading: Callable[[], tuple[parameters.Marks, str]]
@@ -53,6 +57,39 @@ class Exporting:
         parameters.check_parameters({"by_column": by_column, "dtype": dtype}, **_RULES)
         with self._exporting_to("ONNX"):
             return onnx_model(self, by_column, dtype)
+
+    def to_treelite(self, *, by_position: bool = False) -> Any:
+        """The model as a ``treelite.Model`` of float64, which gives values or probabilities.
+
+        Treelite reads one matrix, in which NaN is missing, dates and times are seconds, and a
+        level is its position in ``categories_``. What Treelite cannot express raises a ValueError
+        that names it.
+
+        Parameters
+        ----------
+        by_position : bool, default=False
+            Whether levels that are numbers go by position too. If not, they stand for themselves.
+
+        Examples
+        --------
+        >>> import gpuboost as gb
+        >>> import numpy as np
+        >>> import treelite
+        >>> tree = gb.DecisionTreeRegressor().fit([["ash"], ["oak"]], [1, 5])
+        >>> treelite.gtil.predict(tree.to_treelite(), np.array([[1.0], [0.0]])).ravel()
+        array([5., 1.])
+        """
+        from gpuboost.formats.treelite_writer import task_of, treelite_of
+
+        parameters.check_parameters({"by_position": by_position}, **_RULES)
+        with self._exporting_to("Treelite"):
+            trees, classes = self._tree_sum(), getattr(self, "classes_", None)
+            if self._matrix_columns().schema is not self._schema:
+                raise FormatError(
+                    "it cannot make the columns that these trees read from the user's"
+                )
+            task = task_of(trees, classes, self._ranks)
+            return treelite_of(trees, self._schema, task, by_position, classes)
 
     def _onnx_matrix(self, matrix: "Value") -> "Value":
         """From the schema's columns to those that the trees read, both float64 [rows, columns].

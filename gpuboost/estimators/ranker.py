@@ -70,6 +70,7 @@ class GradientBoostingRanker(GradientBoosting):
     __metadata_request__score: ClassVar = {"qid": True}
 
     _loss_parameters = "gain", "truncation", "ndcg_at"
+    _ranks = True
     _rules = GradientBoosting._rules | {
         "loss": parameters.one_of(loss),
         "gain": parameters.one_of("exponential", "linear"),

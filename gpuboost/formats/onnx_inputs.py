@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuboost.data.columns import Kind
 from gpuboost.data.schema import KnownLevels, Schema
@@ -39,12 +40,26 @@ def read_matrix(schema: Schema, dtype: str) -> tuple[list[Value], Value]:
         raise FormatError(f"a matrix of {dtype} cannot hold the columns {unfit}")
     given = graph_input("X", dtype, schema.n_columns)
     matrix = given.astype(np.float64)
-    if not levels:
-        return [given], matrix
-    numbers = [_level_numbers(matrix.columns([at]), own) for at, own in levels.items()]
-    positions = np.arange(schema.n_columns)
-    positions[list(levels)] = schema.n_columns + np.arange(len(levels))
-    return [given], side_by_side([matrix, *numbers]).columns(positions)
+    numbers = {at: _level_numbers(matrix.columns([at]), own) for at, own in levels.items()}
+    return [given], _with_columns(matrix, schema.n_columns, numbers)
+
+
+def with_listed_codes(matrix: Value, n_columns: int, listed: dict[int, NDArray[np.int64]]) -> Value:
+    """As ``Imported._tree_matrix``."""
+    numbers = {}
+    for at, known in listed.items():
+        codes, places = apply("Floor", matrix.columns([at])), np.arange(len(known), dtype=float)
+        levels = look_up(codes, known.astype(np.float64), places, len(known))
+        numbers[at] = apply("Where", apply("IsNaN", codes), codes, levels)
+    return _with_columns(matrix, n_columns, numbers)
+
+
+def _with_columns(matrix: Value, n_columns: int, replaced: dict[int, Value]) -> Value:
+    if not replaced:
+        return matrix
+    positions = np.arange(n_columns)
+    positions[list(replaced)] = n_columns + np.arange(len(replaced))
+    return side_by_side([matrix, *replaced.values()]).columns(positions)
 
 
 def _own_types(schema: Schema) -> list[str | None]:

@@ -85,7 +85,9 @@ def _ensemble(
     attributes = {name: np.append(*parts).tolist() for name, parts in lists.items()}
     if has_set.any():
         members, sizes = members_of_splits(branches)
-        attributes["membership_values"] = np.insert(members.astype(float), sizes.cumsum(), np.nan)
+        # onnxruntime cannot read an empty set, so that gets a member that no row has.
+        members = np.insert(members.astype(float), sizes.cumsum()[sizes == 0], -1.0)
+        attributes["membership_values"] = np.insert(members, sizes.clip(1).cumsum(), np.nan)
     return apply(
         "TreeEnsemble",
         matrix,

@@ -49,7 +49,13 @@ def sets_in_use(threshold: Array, sets: NDArray[np.int64]) -> NDArray[np.int64]:
     sizes = sets[starts] + 1
     new_starts = sizes.cumsum() - sizes
     bits[nodes] = SET_BITS + new_starts
-    return np.asarray(sets[np.arange(sizes.sum()) + (starts - new_starts).repeat(sizes)])
+    return sets[spans(starts, sizes)]
+
+
+def spans(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The ranges of these lengths from these starts, end to end."""
+    shifts = starts + lengths - lengths.cumsum()
+    return np.asarray(np.arange(lengths.sum()) + shifts.repeat(lengths))
 
 
 def members_at(sets: NDArray[np.int64], start: int) -> NDArray[np.int64]:
@@ -65,9 +71,7 @@ def members_of_splits(branches: Branches) -> tuple[NDArray[np.int64], NDArray[np
     tree = branches.sizes.cumsum().searchsorted(nodes, "right")
     heads = bits[nodes] - SET_BITS + (branches.set_sizes.cumsum() - branches.set_sizes)[tree]
     lengths = sets[heads]
-    words = sets[
-        np.arange(lengths.sum()) + (heads + 1 - lengths.cumsum() + lengths).repeat(lengths)
-    ]
+    words = sets[spans(heads + 1, lengths)]
     (places,) = np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little").nonzero()
     members = words[places >> BLOCK_BITS] >> 32 << BLOCK_BITS | places & BLOCK_MASK
     return members, np.diff(places.searchsorted(lengths.cumsum() << BLOCK_BITS), prepend=0)

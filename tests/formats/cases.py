@@ -101,6 +101,16 @@ def on_thresholds(model, X, seed=0):
     return pd.concat([X, moved], ignore_index=True)
 
 
+def answers(model, X):
+    """By the name of each prediction method, and of each output where it returns a list."""
+    methods = [n for n in ("predict", "predict_proba", "decision_function") if hasattr(model, n)]
+    found = {name: getattr(model, name)(X) for name in methods}
+    if isinstance(found.get("predict_proba"), list):
+        parts = enumerate(found.pop("predict_proba"))
+        found |= {f"predict_proba_{at}": own for at, own in parts}
+    return found
+
+
 @functools.cache
 def real_table(name):
     package, y = REAL[name]

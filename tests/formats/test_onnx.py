@@ -49,11 +49,7 @@ def as_input(values, kind):
 
 
 def assert_agrees(model, X, given=None, **options):
-    methods = [n for n in ("predict", "predict_proba", "decision_function") if hasattr(model, n)]
-    expected = {name: getattr(model, name)(X) for name in methods}
-    if isinstance(expected.get("predict_proba"), list):
-        parts = enumerate(expected.pop("predict_proba"))
-        expected |= {f"predict_proba_{at}": own for at, own in parts}
+    expected = cases.answers(model, X)
     found = run(model.to_onnx(**options), X if given is None else given)
     assert list(found) == list(expected)
     for name, wanted in expected.items():
