@@ -41,7 +41,7 @@ class Exporting:
             dates and times as seconds. False gives one matrix "X". None is False only for a model
             that was fitted to an array of numbers.
         dtype : "float64" or "float32", default="float64"
-            In which the graph takes columns of numbers.
+            In which the graph takes columns of numbers, except those whose levels it would round.
 
         Examples
         --------

@@ -14,6 +14,8 @@ from gpuboost.formats import FormatError
 ML = "ai.onnx.ml"
 # The first versions that have TreeEnsemble, which alone has sets and sums in float64.
 OPSETS, IR_VERSION = {"": 21, ML: 5}, 10
+# onnxruntime 1.21 and 1.22 misread sets, and refuse a file of this version.
+IR_VERSION_WITH_SETS = 11
 _ML_OPERATORS = "LabelEncoder", "TreeEnsemble"
 ROWS = "rows"
 MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for names
@@ -92,8 +94,10 @@ def model_of(inputs: list[Value], outputs: dict[str, Output], name: str) -> onnx
     for own, (value, dtype, sizes) in outputs.items():
         model.graph.node.append(helper.make_node("Identity", [writer.name_of(value)], [own]))
         model.graph.output.append(_declare(own, dtype, sizes))
-    # In pieces, since protobuf cannot even measure more than its limit.
     attributes = [each for node in model.graph.node for each in node.attribute]
+    if any(each.name == "membership_values" for each in attributes):
+        model.ir_version = IR_VERSION_WITH_SETS
+    # In pieces, since protobuf cannot even measure more than its limit.
     n_bytes = sum(each.ByteSize() for each in (*attributes, *model.graph.initializer))
     if n_bytes > MAX_BYTES:
         raise FormatError(f"it holds up to {MAX_BYTES:,} bytes, and the trees take {n_bytes:,}")

@@ -15,7 +15,7 @@ _TYPES = {Kind.NUMBERS: None, Kind.BLANKS: None, Kind.TEXT: "object"}  # times a
 
 
 def is_matrix(schema: Schema) -> bool:
-    return schema.names is None and not any(_own_types(schema))
+    return schema.names is None and not any(_own_types(schema, "float64"))
 
 
 def read_columns(schema: Schema, dtype: str) -> tuple[list[Value], Value]:
@@ -25,7 +25,7 @@ def read_columns(schema: Schema, dtype: str) -> tuple[list[Value], Value]:
     if unfit := [name for name, times in Counter(names).items() if times > 1 or not name]:
         raise FormatError(f"each input needs a name of its own, which the columns {unfit} lack")
     inputs, columns = [], []
-    for at, (name, own) in enumerate(zip(names, _own_types(schema), strict=True)):
+    for at, (name, own) in enumerate(zip(names, _own_types(schema, dtype), strict=True)):
         inputs.append(given := graph_input(name, own or dtype))
         column = _level_numbers(given, levels[at]) if at in levels else given.astype(np.float64)
         columns.append(apply("Unsqueeze", column, np.array([1])))
@@ -35,7 +35,7 @@ def read_columns(schema: Schema, dtype: str) -> tuple[list[Value], Value]:
 def read_matrix(schema: Schema, dtype: str) -> tuple[list[Value], Value]:
     """One input (rows, columns), and the matrix of float64."""
     levels, labels = schema.levels_by_column(), schema.names or range(schema.n_columns)
-    pairs = zip(labels, _own_types(schema), strict=True)
+    pairs = zip(labels, _own_types(schema, dtype), strict=True)
     if unfit := [label for label, own in pairs if own not in (None, dtype)]:
         raise FormatError(f"a matrix of {dtype} cannot hold the columns {unfit}")
     given = graph_input("X", dtype, schema.n_columns)
@@ -62,13 +62,22 @@ def _with_columns(matrix: Value, n_columns: int, replaced: dict[int, Value]) -> 
     return side_by_side([matrix, *replaced.values()]).columns(positions)
 
 
-def _own_types(schema: Schema) -> list[str | None]:
-    """Each column's dtype, or None if floats of any width will do."""
+def _own_types(schema: Schema, dtype: str) -> list[str | None]:
+    """Each column's dtype, or None if the floats of ``dtype`` will do."""
     types = [_TYPES.get(kind, "float64") for kind in schema.kinds.tolist()]
     for at, levels in schema.levels_by_column().items():
         if types[at] is None and _are_long_ids(levels):
             types[at] = np.asarray(levels.values).dtype.name
+        elif types[at] is None and not _are_exact(levels, dtype):
+            types[at] = "float64"
     return types
+
+
+def _are_exact(levels: KnownLevels, dtype: str) -> bool:
+    """A level that is rounded would pass for another, or for none."""
+    values = np.asarray(levels.values, np.float64)
+    with np.errstate(over="ignore", under="ignore"):
+        return np.array_equal(values.astype(dtype), values)
 
 
 def _are_long_ids(levels: KnownLevels) -> bool:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpuboost.ensemble.voting import whole_votes
 from gpuboost.formats.onnx_graph import Value, apply, side_by_side, sort
-from gpuboost.model.branches import LEAF
+from gpuboost.model.branches import LEAF, Branches
 from gpuboost.model.sets import members_of_splits
 from gpuboost.model.tree_sum import Link, TreeSum
 
@@ -61,12 +61,13 @@ def _ensemble(
     """Each leaf adds its weight to its target, unless it is a whole tree.
 
     ONNX numbers splits and leaves apart, and a root must be a split. One more split, between two
-    more leaves of 0, stands for the trees that have none.
+    more leaves of 0, stands for the trees that have none. Those leaves come first, so that no
+    root's two children have the same number: before 1.24, onnxruntime takes such a root for a leaf.
     """
     branches, roots = trees.branches, trees.node_bounds[:-1]
     is_leaf = branches.feature == LEAF
-    (splits,), n_leaves = (~is_leaf).nonzero(), len(weights)
-    numbers = np.where(is_leaf, is_leaf.cumsum(), (~is_leaf).cumsum()) - 1
+    (splits,) = (~is_leaf).nonzero()
+    numbers = np.where(is_leaf, is_leaf.cumsum() + 2, (~is_leaf).cumsum()) - 1
     left = (branches.left + roots.repeat(branches.sizes))[splits]
     threshold, missing_left = branches.threshold[splits], branches.missing_left[splits]
     # The true branch is a threshold's left, and the side of a set, where missing values never go.
@@ -76,18 +77,18 @@ def _ensemble(
     lists: dict[str, tuple[Any, Any]] = {
         "nodes_featureids": (branches.feature[splits], 0),
         "nodes_missing_value_tracks_true": (missing_left & ~has_set, 0),
-        "nodes_truenodeids": (numbers[true], n_leaves),
-        "nodes_falsenodeids": (numbers[false], n_leaves + 1),
+        "nodes_truenodeids": (numbers[true], 0),
+        "nodes_falsenodeids": (numbers[false], 1),
         "nodes_trueleafs": (is_leaf[true], 1),
         "nodes_falseleafs": (is_leaf[false], 1),
-        "leaf_targetids": (targets, [0, 0]),
+        "leaf_targetids": ([0, 0], targets),
     }
     attributes = {name: np.append(*parts).tolist() for name, parts in lists.items()}
     if has_set.any():
-        members, sizes = members_of_splits(branches)
-        # onnxruntime cannot read an empty set, so that gets a member that no row has.
-        members = np.insert(members.astype(float), sizes.cumsum()[sizes == 0], -1.0)
-        attributes["membership_values"] = np.insert(members, sizes.clip(1).cumsum(), np.nan)
+        parents, children = splits[has_set], false[has_set]
+        is_same = branches.feature[children] == branches.feature[parents]
+        is_chained = np.isin(parents, children[is_same])
+        attributes["membership_values"] = _membership_values(branches, is_chained)
     return apply(
         "TreeEnsemble",
         matrix,
@@ -95,6 +96,19 @@ def _ensemble(
         tree_roots=np.where(is_leaf[roots], len(splits), numbers[roots]).tolist(),
         nodes_modes=np.where(np.append(has_set, False), BRANCH_MEMBER, BRANCH_LEQ).astype(np.uint8),
         nodes_splits=np.append(np.where(has_set, 0.0, threshold), 0.0),
-        leaf_weights=np.append(weights, [0.0, 0.0]),
+        leaf_weights=np.append([0.0, 0.0], weights),
         **attributes,
     )
+
+
+def _membership_values(branches: Branches, is_chained: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Each set's members, and then NaN. Two kinds of sets also get -1, which no row has.
+
+    onnxruntime cannot read an empty set. And it merges a chained set, the false child of another
+    on the same column, into its parent if their true subtrees look alike, even where those send
+    missing values different ways. It merges no set that has a negative member.
+    """
+    members, sizes = members_of_splits(branches)
+    is_padded = is_chained | (sizes == 0)
+    members = np.insert(members.astype(float), sizes.cumsum()[is_padded], -1.0)
+    return np.insert(members, (sizes + is_padded).cumsum(), np.nan)

@@ -79,6 +79,35 @@ def test_deep_trees_on_sets_reach_the_same_leaves(n_levels):
         assert_same_bits(run(tree.to_onnx(), X)["predict"], tree.predict(X) + 0.0)
 
 
+def test_sets_stay_apart_where_only_the_missing_side_differs_below():
+    X = np.array([[level, flag] for level in range(6) for flag in (0, 1, np.nan)])
+    y, weights = np.ones(18), np.where(X[:, 0] == 5, 3, 1) * np.tile([1, 1, 2], 6)
+    y[[10, 16, 17]] = 0
+    tree = gb.DecisionTreeRegressor(categorical_features=[0]).fit(X, y, weights)
+    assert tree.trees_frame()["levels"].dropna().tolist() == [[5], [3]]
+    assert run(tree.to_onnx(), X)["predict"].tolist() == y.tolist()
+
+
+def test_older_runtimes_get_nothing_that_they_misread():
+    X = np.arange(9.0)[:, None]
+    graph = small(REGRESSOR, max_leaf_nodes=3, min_samples_leaf=1).fit(X, 9 ** X[:, 0]).to_onnx()
+    (node,) = (each for each in graph.graph.node if each.op_type == "TreeEnsemble")
+    lists = {each.name: np.array(each.ints) for each in node.attribute}
+    roots = lists["tree_roots"]
+    assert (lists["nodes_trueleafs"] != lists["nodes_falseleafs"])[roots].all()
+    assert (lists["nodes_truenodeids"] != lists["nodes_falsenodeids"])[roots].all()
+    assert (graph.ir_version, cases.fitted(REGRESSOR, {}, 0).to_onnx().ir_version) == (10, 11)
+
+
+@pytest.mark.parametrize("levels", [[2**24, 2**24 + 1], [0.1, 0.2], [1.0, 1e300]])
+def test_float32_rounds_no_level(levels):
+    X = pd.DataFrame({"id": levels})
+    tree = gb.DecisionTreeRegressor(categorical_features=[0]).fit(X, [0, 1])
+    assert run(tree.to_onnx(dtype="float32"), X)["predict"].tolist() == [0, 1]
+    with pytest.raises(ValueError, match=r"float32 cannot hold the columns \['id'\]"):
+        tree.to_onnx(dtype="float32", by_column=False)
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("marks", [None, [0]])
 def test_awkward_numbers(dtype, marks):
