@@ -70,6 +70,12 @@ class Imported(Features, Estimator):
         return self._trees
 
     def _check_for_prediction(self, X: Any) -> Array:
+        names, known = tuple(map(str, getattr(X, "columns", ()))), self._schema.names
+        if names != known and tuple(name.replace(" ", "_") for name in names) == known:
+            raise ValueError(
+                "X has spaces in its names where this model has underscores, as LightGBM writes "
+                "them. Give from_treelite feature_names=X.columns."
+            )
         matrix = super()._check_for_prediction(X)
         if is_sparse(X) and not self._takes_sparse:
             raise ValueError(

@@ -284,6 +284,8 @@ def test_names():
     X = pd.DataFrame(X, columns=["a b", "c"])
     theirs = lgb.LGBMRegressor(**LGB).fit(X, y)
     assert list(gb.from_treelite(theirs).importances()) == ["a_b", "c"]
+    with pytest.raises(ValueError, match=r"spaces in its names.*feature_names="):
+        gb.from_treelite(theirs).predict(X)
     assert_agrees(theirs, X, gb.from_treelite(theirs, feature_names=X.columns))
 
 
