@@ -44,7 +44,7 @@ def read_array(values: NDArray[Any]) -> Column:
         floats = values.astype(float)
         return Column(Kind.NUMBERS, floats, unrounded=lambda: np.unique(values[~np.isnan(values)]))
     if values.dtype.kind in "biuf":
-        return Column(Kind.NUMBERS, values)
+        return Column(Kind.NUMBERS, values, is_boolean=values.dtype.kind == "b")
     if values.dtype.kind in "mM":
         return time_column(values)
     return read_objects(values.tolist())
@@ -63,7 +63,8 @@ def read_objects(cells: list[Any]) -> Column:
         return Column(Kind.TEXT, np.array(cells, object), None, codes, is_category=True)
     is_present = list(map(_is_present, cells))
     cells = list(compress(cells, is_present))
-    found = sorted({_kind_of(each) for each in set(map(type, cells))}) or [Kind.BLANKS]
+    types = set(map(type, cells))
+    found = sorted(set(map(_kind_of, types))) or [Kind.BLANKS]
     if len(found) > 1:
         examples = [
             next(cell for cell in cells if _kind_of(cell.__class__) == kind) for kind in found
@@ -75,7 +76,10 @@ def read_objects(cells: list[Any]) -> Column:
     values[~masked] = present
     if found[0] == Kind.TEXT:
         return Column(Kind.TEXT, values, masked, codes, is_category=True)
-    return Column(found[0], values, masked, codes, unrounded=lambda: set(cells))
+    is_boolean = bool(types) and types <= {bool, np.bool_}
+    return Column(
+        found[0], values, masked, codes, unrounded=lambda: set(cells), is_boolean=is_boolean
+    )
 
 
 def number_distinct(cells: list[Any]) -> tuple[list[Any], NDArray[np.intp]]:

@@ -41,6 +41,7 @@ class Column(NamedTuple):
     is_ordered: bool = False
     # If the values are rounded, this lists the distinct ones that are present, as they were.
     unrounded: Callable[[], Collection[Any]] | None = None
+    is_boolean: bool = False  # by its type, even if the values are 0 and 1
 
     def by_row(self, by_value: NDArray[Any]) -> NDArray[Any]:
         return by_value if self.codes is None else by_value.take(self.codes)
@@ -88,7 +89,9 @@ def dictionary_column(
     values, masked = np.zeros(n_entries + 1, entries.values.dtype), np.ones(n_entries + 1, bool)
     values[places] = entries.by_row(entries.values)
     masked[places] = entries.by_row(entries.missing_values())
-    return Column(entries.kind, values, masked, codes, True, is_ordered, entries.unrounded)
+    return Column(
+        entries.kind, values, masked, codes, True, is_ordered, entries.unrounded, entries.is_boolean
+    )
 
 
 def with_codes(column: Column) -> Column:

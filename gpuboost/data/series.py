@@ -34,7 +34,8 @@ def read_pandas(series: Any) -> Column:
     if isinstance(dtype, pandas.DatetimeTZDtype):
         return read_array(np.asarray(array.tz_convert(None)))
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):  # nullable
-        return Column(Kind.NUMBERS, array.to_numpy(dtype.numpy_dtype, na_value=0), array.isna())
+        values = array.to_numpy(dtype.numpy_dtype, na_value=0)
+        return Column(Kind.NUMBERS, values, array.isna(), is_boolean=dtype.kind == "b")
     return read_array(np.asarray(array))
 
 
@@ -122,8 +123,10 @@ def _read_plain(native: Any) -> Column:
         raise TableError(f"is of the nested type {dtype}, which has no one value for a row")
     if dtype.is_decimal() or dtype in (nw.Int128, nw.UInt128):
         return _read_long_numbers(series)
-    if dtype.is_integer() or dtype == nw.Boolean:
-        return _read_integers(series if dtype.is_integer() else series.cast(nw.Int8))
+    if dtype.is_integer():
+        return _read_integers(series)
+    if dtype == nw.Boolean:
+        return _read_integers(series.cast(nw.Int8))._replace(is_boolean=True)
     if dtype == nw.Time:
         ticks = _read_integers(series.cast(nw.Time).cast(nw.Int64))  # nanoseconds, by the first
         return ticks._replace(kind=Kind.TIMES, values=seconds(ticks.values, 10**9))

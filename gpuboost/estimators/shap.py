@@ -15,6 +15,7 @@ from gpuboost.data.schema import Schema
 from gpuboost.data.sparse_tables import is_sparse
 from gpuboost.estimators.explaining import MatrixColumns
 from gpuboost.estimators.placement import host_loop_backend
+from gpuboost.explain.outputs import Outputs
 from gpuboost.model.shap import Game, Sources, expected_values
 from gpuboost.model.tree_sum import NoTreeSumError, TreeSum
 
@@ -58,8 +59,8 @@ class ShapValues:
     def explain(self, X: Any, offset: Any = None) -> Any:
         """``shap_values`` as a ``shap.Explanation``, which the shap package plots.
 
-        It has the columns' names, and shows levels and dates as text. Its ``base_values`` include
-        a booster's ``offset`` and the scores of its ``init`` estimator.
+        It has the columns' names, and shows levels, dates and booleans as text. Its ``base_values``
+        include a booster's ``offset`` and the scores of its ``init`` estimator.
         """
         from gpuboost.explain.explanation import explanation_of
 
@@ -69,8 +70,8 @@ class ShapValues:
             bases += shifts.T
         values = on_host(self._shapley_values(trees, table, False))
         matrix = on_host(table).toarray() if is_sparse(table) else np.array(on_host(table))
-        classes = getattr(self, "classes_", None)
-        return explanation_of(values, bases, X, matrix, self._schema, classes)
+        names = _output_names(trees, getattr(self, "classes_", None))
+        return explanation_of(values, bases, X, matrix, self._schema, names)
 
     def _tree_matrix(self, backend: Backend, X: Array) -> Array:
         """From the user's checked matrix to the one that ``_matrix_columns`` describes."""
@@ -97,6 +98,13 @@ class ShapValues:
         width = math.prod(game.shape(pairs))
         values = self._on_device(table, game.steps_per_row(pairs), width, job)
         return values[..., 0] if trees.n_outputs == 1 else values
+
+
+def _output_names(trees: TreeSum, classes: Any) -> list[str]:
+    """Users index by them, so classes are not quoted."""
+    if isinstance(classes, np.ndarray) and classes.shape == (trees.n_outputs,):
+        return list(map(str, classes))
+    return Outputs.of(trees, classes).names
 
 
 class _Kept(NamedTuple):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from shap import Explanation
 
 from gpuboost.data.columns import Column, Kind
-from gpuboost.data.schema import Schema, as_given
+from gpuboost.data.schema import Schema
 from gpuboost.data.sources import open_table
 from gpuboost.explain.wording import column_keys, column_text, time_text
 
@@ -20,11 +20,10 @@ def explanation_of(
     given: Any,
     matrix: NDArray[Any],
     schema: Schema,
-    classes: Any,
+    output_names: list[str],
 ) -> Any:
     """``bases`` is [N, outputs], and ``matrix`` is the table ``given`` as numbers."""
     n_outputs, keys = bases.shape[1], column_keys(schema)
-    is_by_class = isinstance(classes, np.ndarray) and classes.shape == (n_outputs,)
     data, shown = _for_display(given, matrix, schema)
     return Explanation(
         values,
@@ -32,16 +31,19 @@ def explanation_of(
         data=data,
         display_data=shown,
         feature_names=[key if isinstance(key, str) else column_text(key) for key in keys],
-        output_names=list(map(str, classes)) if is_by_class and n_outputs > 1 else None,
+        output_names=output_names if n_outputs > 1 else None,
     )
 
 
 def _for_display(given: Any, matrix: NDArray[Any], schema: Schema) -> tuple[Any, Any]:
-    """Positions on an axis, and the user's own values, as text where ``matrix`` has a code."""
-    coded = sorted({*schema.recoded, *np.flatnonzero(np.isin(schema.kinds, _TIMES)).tolist()})
+    """Positions on an axis, and the user's own values, as text where they are no numbers."""
+    source = open_table(given)
+    coded = {*schema.recoded, *np.flatnonzero(np.isin(schema.kinds, _TIMES)).tolist()}
+    if source.block is None or source.labels is not None:  # an array of numbers stays one
+        coded |= {at for at in range(schema.n_columns) if source.read(at).is_boolean}
     if not coded:
         return matrix, None
-    data, shown, source = matrix.astype(np.float64), matrix.astype(object), open_table(given)
+    data, shown = matrix.astype(np.float64), matrix.astype(object)
     for at in coded:
         shown[:, at] = _as_text(source.read(at))
         _place_blanks(data[:, at], shown[:, at])
@@ -61,8 +63,10 @@ def _as_text(column: Column) -> NDArray[Any]:
     values = column.values[is_present]
     if column.kind in _TIMES:
         texts[is_present] = [time_text(column.kind, value) for value in values.tolist()]
+    elif column.is_boolean:
+        texts[is_present] = [str(bool(value)) for value in values]
     elif values.dtype.kind == "f":
         texts[is_present] = [str(value).removesuffix(".0") for value in values]
-    else:
-        texts[is_present] = list(map(str, as_given(column.kind, values).tolist()))
+    else:  # matplotlib would take "$10 to $20" for a formula
+        texts[is_present] = [str(value).replace("$", r"\$") for value in values.tolist()]
     return column.by_row(texts)

@@ -7,6 +7,7 @@ import weakref
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
@@ -251,6 +252,38 @@ def test_an_explanation_shows_times_and_blanks():
         ["17:00", "missing", "7"],
         ["missing", "5 s", "7"],
     ]
+
+
+@pytest.mark.parametrize("marks", [None, ["flag"]])
+@pytest.mark.parametrize("dtype", [object, "boolean", "category", "bool[pyarrow]", "polars"])
+def test_an_explanation_shows_booleans(dtype, marks):
+    columns = {"flag": [True, None, False], "plain": [False, True, True], "count": [1, 0, 1]}
+    frame = pl.DataFrame(columns) if dtype == "polars" else pd.DataFrame(columns)
+    frame = frame if dtype == "polars" else frame.astype({"flag": dtype})
+    model = small("DecisionTreeRegressor", categorical_features=marks).fit(frame, [1, 2, 3])
+    shown = [["True", "False", 1], ["missing", "True", 0], ["False", "True", 1]]
+    assert model.explain(frame).display_data.tolist() == shown
+    assert model.explain(frame[:1]).display_data.tolist() == shown[:1]
+
+
+def test_an_explanation_names_the_classes_of_each_output():
+    X, y = [[0], [1]], [["a", "x"], ["b", "y"]]
+    found = small("DecisionTreeClassifier").fit(X, y).explain(X)
+    assert found[:, 0, "y of output 1"].values.tolist() == [-0.5, 0.5]
+
+
+def test_dollars_in_levels_are_no_formula():
+    import matplotlib.pyplot as plt
+    import shap
+
+    frame = pd.DataFrame({"pay in $": ["$10^_$20", "over $20"]})
+    found = small("DecisionTreeRegressor").fit(frame, [1, 2]).explain(frame)
+    plt.switch_backend("agg")
+    for plot, part in (shap.plots.waterfall, found[0]), (shap.plots.scatter, found[:, "pay in $"]):
+        plot(part, show=False)
+        plt.gcf().canvas.draw()  # which raises at a malformed formula
+        assert any(r"\$10^_\$20" in each.get_text() for each in plt.gcf().findobj(plt.Text))
+        plt.close("all")
 
 
 @pytest.mark.parametrize("n_rows", [1, 3])
