@@ -33,7 +33,10 @@ N_FIELDS = 13
 # The columns of Growth.limits, in the units of the tree's statistics.
 L2, MIN_LEAF, MIN_SPLIT, MIN_WEIGHT, MIN_GAIN = 0, 1, 2, 3, 4
 L1, MAX_VALUE = 5, 6  # only where Constraints.confines; a MAX_VALUE of 0 is none
-N_LIMITS = 7
+# If not 0, a dense table's histograms offer this many random cuts a feature.
+# All trees of a batch have the same.
+N_CUTS = 7
+N_LIMITS = 8
 
 # The columns of Constraints.paths. First, as float64 bits, the bounds on the node's value, and the
 # bound between its children if it splits on a monotone feature.

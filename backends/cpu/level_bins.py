@@ -16,7 +16,7 @@ from gpuboost.backends.cpu.compiling import literal_intrinsic, routine
 from gpuboost.backends.cpu.constraints import Fence
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import INT32, INT64, add_pair, pointer, recast
-from gpuboost.backends.cpu.scan import BEST, best_gain
+from gpuboost.backends.cpu.scan import BEST, EVERY_CUT, best_gain
 from gpuboost.backends.cpu.sieve import count_bits
 from gpuboost.backends.cpu.translate import Emitter, inline
 from gpuboost.backends.layout import MAX_CODES, MAX_LEVEL_CODES, Array
@@ -80,7 +80,8 @@ def best_subset_gain(
         size, _ = _list_items(bins, n_codes, n_statistics, (np.int64(1), np.int64(1)), spare)
     _fill_pool(bins, n_statistics, size, totals, spare)
     n_places = _place_items(bins, n_statistics, size, spare)
-    gain = best_gain(pointer(spare, PLACED), n_places, n_statistics, limits, fence, packed, spare)
+    placed = pointer(spare, PLACED), n_places, n_statistics
+    gain = best_gain(*placed, limits, fence, packed, EVERY_CUT, spare)
     if n_present <= FEW_LEVELS:
         return gain, gain, size
     sums = gradient, hessian, totals[SQUARES], totals[N_IN_BAG]

@@ -21,6 +21,7 @@ from gpuboost.formulas.splitting import NO_GAIN
 from gpuboost.formulas.trace import trace
 
 WIDTH = 4
+EVERY_CUT = 0, 0  # in the place of a number of draws and the feature's priority
 # Where each candidate's left sums and gain are kept in the spare memory, and the best gain.
 GRADIENTS, HESSIANS, COUNTS, GAINS, BEST = range(0, 5 * (2 * MAX_CODES + 16), 2 * MAX_CODES + 16)
 
@@ -45,6 +46,7 @@ _CONFINED_KINDS = *trace(confining.confined_gain).inputs, _KINDS[1]
 WIDE_CONFINED = program(_confined_to_store_and_reduce, _CONFINED_KINDS, "max", WIDTH)
 NARROW_CONFINED = program(_confined_to_store_and_reduce, _CONFINED_KINDS, "max", WIDTH, small=True)
 middle_of_sums = inline(confining.middle_of_sums)
+drawn_cut = inline(splitting.drawn_cut)
 left_is_heavier = inline(splitting.left_is_heavier)
 
 
@@ -56,6 +58,7 @@ def best_gain(
     limits: Pointer,
     fence: Fence,
     packed: bool,
+    draws: tuple[int, int],
     spare: Pointer,
 ) -> Any:
     gradients, hessians = pointer(spare, GRADIENTS), pointer(spare, HESSIANS)
@@ -71,6 +74,11 @@ def best_gain(
         size += own_hessian != 0
     if size == 0:
         return NO_GAIN
+    if 0 < draws[0] < size - 1:
+        for at in range(draws[0] + 1):
+            kept = _candidate(at, size, draws)
+            gradients[at], hessians[at], counts[at] = gradients[kept], hessians[kept], counts[kept]
+        size = draws[0] + 1
     missing = bins[0], bins[1], bins[n_statistics - 1]
     totals = gradient + missing[0], hessian + missing[1], counts[size - 1] + missing[2]
     if missing[1]:
@@ -100,6 +108,12 @@ def best_gain(
 
 
 @routine
+def _candidate(at: int, size: int, draws: tuple[int, int]) -> Any:
+    """Which of ``size`` occupied codes this is, if they outnumber the draws. The last one stays."""
+    return drawn_cut(at, draws[0], size - 1, draws[1]) if at < draws[0] else size - 1
+
+
+@routine
 def _score_confined(inputs: Any, span: tuple[int, int], packed: bool, spare: Pointer) -> None:
     if packed:
         map_span(NARROW_CONFINED, inputs, (pointer(spare, GAINS),), 0, span, pointer(spare, BEST))
@@ -123,7 +137,7 @@ def find_middle(
 
 @routine
 def locate(
-    bins: Pointer, n_codes: int, n_statistics: int, gain: int, spare: Pointer
+    bins: Pointer, n_codes: int, n_statistics: int, gain: int, draws: Any, spare: Pointer
 ) -> tuple[int, int, bool]:
     """The first code with the ``gain`` that best_gain just found, the occupied code that follows
     it (itself if none does), and whether missing values go left."""
@@ -132,10 +146,11 @@ def locate(
     for code in range(1, n_codes):
         codes[size] = code
         size += bins[code * n_statistics + 1] != 0
-    at = 0
-    while gains[at] != gain and not (bins[1] and gains[size + at] == gain):
+    at, n_kept = 0, draws[0] + 1 if 0 < draws[0] < size - 1 else size
+    while gains[at] != gain and not (bins[1] and gains[n_kept + at] == gain):
         at += 1
     missing_left = (
-        gains[at] != gain if bins[1] else left_is_heavier(hessians[at], hessians[size - 1])
+        gains[at] != gain if bins[1] else left_is_heavier(hessians[at], hessians[n_kept - 1])
     )
+    at = _candidate(at, size, draws) if n_kept < size else at
     return codes[at], codes[min(at + 1, size - 1)], missing_left

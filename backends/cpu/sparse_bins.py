@@ -15,7 +15,7 @@ from gpuboost.backends.cpu.compiling import keep_loops_plain, kernel, routine
 from gpuboost.backends.cpu.constraints import fence_of, guide_of, is_open, rules_of
 from gpuboost.backends.cpu.members import Pointer, node_at
 from gpuboost.backends.cpu.memory import add_pair, addresses_of, pointer, prefetch, recast
-from gpuboost.backends.cpu.scan import best_gain, locate
+from gpuboost.backends.cpu.scan import EVERY_CUT, best_gain, locate
 from gpuboost.backends.cpu.sparse_bounds import STORED, SUMMARY_WORDS, bar_of, can_reach, summarise
 from gpuboost.backends.cpu.sparse_choice import CHOICE_WORDS
 from gpuboost.backends.cpu.sparse_slots import (
@@ -256,9 +256,10 @@ def _try_feature(rule: Any, slot: Pointer, feature: int, totals: Pointer, choice
         for code in range(n_codes):
             rest -= bins[code * width + at]
         lump[at] = rest
-    gain = best_gain(bins, n_codes, width, limits, fence_of(guide, feature), packed, spare)
+    fence = fence_of(guide, feature)
+    gain = best_gain(bins, n_codes, width, limits, fence, packed, EVERY_CUT, spare)
     if gain > chosen.gain_to_beat(choice, priority):
-        code, following, missing_left = locate(bins, n_codes, width, gain, spare)
+        code, following, missing_left = locate(bins, n_codes, width, gain, EVERY_CUT, spare)
         middle = midpoint(highest[start + code], lowest[start + following])
         middle = np.inf if following == code else middle
         chosen.choose(choice, priority, gain, feature, np.int64(missing_left), middle)

@@ -19,7 +19,7 @@ from gpuboost.backends.cpu.level_bins import (
 )
 from gpuboost.backends.cpu.members import Pointer, built_node, node_at, size_of
 from gpuboost.backends.cpu.memory import pointer, recast
-from gpuboost.backends.cpu.scan import best_gain, find_middle, locate
+from gpuboost.backends.cpu.scan import EVERY_CUT, best_gain, find_middle, locate
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
 from gpuboost.backends.cpu.translate import inline
 from gpuboost.backends.layout import MAX_CODES, TREE, Array, Bins, Growth, Statistics, Work
@@ -30,7 +30,6 @@ from gpuboost.formulas.splitting import NO_GAIN
 
 TASK_FEATURES = 16
 TASK_SET_WORDS = 4  # a feature of many levels is work enough for a task
-CLOSED = NO_GAIN - 1  # in the place of a feature's gain
 
 feature_priority = inline(hashing.feature_priority)
 midpoint = inline(splitting.midpoint)
@@ -45,8 +44,8 @@ def split_histograms(
     n_drawn: int,
 ) -> None:
     (planes, packed, targets), team = statistics, backend.team
-    # Each node's gain by feature, and then its totals.
-    spare = backend.spare_words(2 * work.n_jobs * (len(bins.lowest) + N_TOTALS))
+    # Each node's gain by feature, then its totals, and then the last priority that it draws.
+    spare = backend.spare_words(2 * work.n_jobs * (len(bins.lowest) + N_TOTALS + 1))
     search: Any = (
         team.scratch,
         growth.histograms,
@@ -75,18 +74,22 @@ def _split_histograms(
     (first_node, n_jobs, paired, first_slot), histograms, offsets = work, given[1], given[2]
     n_nodes, n_features, set_words = n_jobs << paired, len(offsets) - 1, choice[4]
     gains, totals = pointer(spare, 0), pointer(spare, n_nodes * n_features)
+    last_drawn = pointer(totals, n_nodes * N_TOTALS)
     n_parts = min(n_features, max(-(-n_features // TASK_FEATURES), set_words // TASK_SET_WORDS))
-    search = *given, totals, unit, rows[2].shape[1], n_parts
+    search = *given, totals, unit, rows[2].shape[1], last_drawn, n_parts
     for index in range(n_nodes):
         number, job = first_node + index, index >> paired
         node, slot = node_at(nodes, number), first_slot + job
         if number != built_node(nodes, first_node, paired, job):
             slot = nodes[node[layout.PARENT], layout.SLOT]
         node[layout.SLOT] = slot if size_of(nodes, number) else 0
+        guide, last_drawn[index] = guide_of(given[6], number, node[TREE]), KEY_RANGE
+        if choice[0] < n_features and size_of(nodes, number):
+            last_drawn[index] = _last_drawn(n_features, choice[0], node[layout.KEY], guide)
         # Tasks share a node's totals, so those are found, and its spread derived, before them.
         if set_words and size_of(nodes, number):
             own = pointer(totals, index * N_TOTALS)
-            few = _fewest_bins(offsets, guide_of(given[6], number, node[TREE]))
+            few = _fewest_bins(offsets, guide)
             for at in range(N_TOTALS):
                 own[at] = 0
             add_totals(own, histograms, slot, few, np.int64(1))
@@ -96,6 +99,20 @@ def _split_histograms(
                     histograms[slot, -1, at] = own[SQUARES + at]
     share(board, n_jobs * n_parts, _scan_features, (nodes, work, gains, search))
     share(board, n_nodes, _choose_split, (nodes, first_node, gains, search, rows, choice))
+
+
+@routine
+def _last_drawn(n_features: int, n_drawn: int, key: int, guide: Guide) -> int:
+    """A priority that only ``n_drawn`` open features do not exceed, or all if there are fewer."""
+    low, bit = 0, KEY_RANGE // 2
+    while bit:
+        n_below = 0
+        for feature in range(n_features):
+            n_below += feature_priority(key, feature) < low + bit and is_open(guide, feature)
+        if n_below == n_drawn:
+            return low + bit - 1
+        low, bit = low + (bit if n_below < n_drawn else 0), bit >> 1
+    return low
 
 
 @routine
@@ -138,6 +155,8 @@ def _scan_features(
             if node[layout.SLOT] != first_slot + job:
                 for at in range(n_codes * n_statistics):
                     bins[at] -= built[at]
+            if feature_priority(node[layout.KEY], feature) > search[-2][index]:
+                continue
             fence = fence_of(guide_of(search[6], first_node + index, node[TREE]), feature)
             found = _score(node, index, feature, fence, search, spare)
             gains[index * n_features + feature] = found[1]
@@ -146,15 +165,21 @@ def _scan_features(
 @routine
 def _score(node: Pointer, index: int, feature: int, fence: Any, search: Any, spare: Pointer) -> Any:
     """What ``best_subset_gain`` returns. A numeric feature has no items."""
-    _, histograms, offsets, limits, packed, categorical, _, totals, unit, n_rows, _ = search
+    _, histograms, offsets, limits, packed, categorical, _, totals, unit, n_rows, _, _ = search
     bins = _bins_of(histograms, node[layout.SLOT], offsets[feature])
     given = bins, offsets[feature + 1] - offsets[feature], histograms.shape[2]
     own_limits = pointer(limits, layout.N_LIMITS * node[TREE])
     if categorical[feature]:
         whole = pointer(totals, index * N_TOTALS), unit, n_rows
         return best_subset_gain(*given, own_limits, fence, packed, whole, spare)
-    gain = best_gain(*given, own_limits, fence, packed, spare)
+    gain = best_gain(*given, own_limits, fence, packed, _draws(node, feature, limits), spare)
     return gain, gain, 0
+
+
+@routine
+def _draws(node: Pointer, feature: int, limits: Array) -> Any:
+    n_draws = np.int64(limits[node[TREE], layout.N_CUTS])
+    return n_draws, feature_priority(node[layout.KEY], feature)
 
 
 @routine
@@ -170,19 +195,19 @@ def _choose_split(
 ) -> None:
     """Overwrites the node's fields from GAIN on."""
     scratch, histograms, offsets, limits, packed = search[:5]
-    n_drawn, all_lowest, all_highest, sets, set_words = choice
+    _, all_lowest, all_highest, sets, set_words = choice
     node, n_features = node_at(nodes, first_node + index), len(offsets) - 1
     for field in range(layout.GAIN, layout.N_FIELDS):
         node[field] = NO_GAIN if field == layout.GAIN else 0
     if not is_impure(node, rows[0], rows[1], packed, rows[2]):
         return
     guide, own = guide_of(search[6], first_node + index, node[TREE]), index * n_features
-    feature = _choose_feature(pointer(gains, own), n_features, n_drawn, node[layout.KEY], guide)
+    spare = pointer(scratch, thread * SCRATCH_WORDS)
+    feature = _choose_feature(node, index, pointer(gains, own), guide, search, spare)
     if feature < 0:
         return
 
     n_codes = offsets[feature + 1] - offsets[feature]
-    spare = pointer(scratch, thread * SCRATCH_WORDS)
     bins, n_places = _bins_of(histograms, node[layout.SLOT], offsets[feature]), n_codes
     fence = fence_of(guide, feature)
     gain, node[layout.GAIN], n_items = _score(node, index, feature, fence, search, spare)
@@ -191,7 +216,8 @@ def _choose_split(
             pointer(spare, PLACED),
             min(n_items + (spare[POOL + 1] > 0), 1 + MAX_PLACES),
         )
-    code, following, missing_left = locate(bins, n_places, histograms.shape[2], gain, spare)
+    draws = EVERY_CUT if n_items else _draws(node, feature, limits)
+    code, following, missing_left = locate(bins, n_places, histograms.shape[2], gain, draws, spare)
     node[layout.FEATURE], node[layout.MISSING_LEFT] = feature, missing_left
     if n_items:
         start = (first_node + index) * set_words
@@ -227,30 +253,23 @@ def is_impure(node: Pointer, rows: Array, planes: Array, packed: bool, targets: 
 
 
 @routine
-def _choose_feature(gains: Pointer, n_features: int, n_drawn: int, key: int, guide: Guide) -> int:
-    """The best of the drawn features, or -1 if no feature has a split."""
-    last_drawn, n_closed = KEY_RANGE, 0
-    for feature in range(n_features if guide[4] else 0):
-        if not is_open(guide, feature):
-            gains[feature], n_closed = CLOSED, n_closed + 1
-    if n_drawn < n_features - n_closed:
-        last_drawn, bit = 0, KEY_RANGE // 2
-        while bit:  # finds the n_drawn-th lowest priority
-            n_below = 0
-            for feature in range(n_features):
-                is_below = feature_priority(key, feature) < last_drawn + bit
-                n_below += is_below & (gains[feature] != CLOSED)
-            last_drawn, bit = last_drawn + (bit if n_below < n_drawn else 0), bit >> 1
-        first_usable = KEY_RANGE
-        for feature in range(n_features):
-            if gains[feature] > NO_GAIN:
-                first_usable = min(first_usable, feature_priority(key, feature))
-        last_drawn = max(last_drawn, first_usable)
+def _choose_feature(
+    node: Pointer, index: int, gains: Pointer, guide: Guide, search: Any, spare: Pointer
+) -> int:
+    """The best of the drawn features, or else the next that has a split, or else -1."""
+    n_features, last_drawn = len(search[2]) - 1, search[-2][index]
     best, gain, priority = -1, NO_GAIN, -1
     for feature in range(n_features):
-        own = feature_priority(key, feature)
-        if own <= last_drawn and (
-            gains[feature] > gain or (gains[feature] == gain and own < priority)
-        ):
+        own = feature_priority(node[layout.KEY], feature)
+        if own > last_drawn or not is_open(guide, feature):
+            continue
+        if gains[feature] > gain or (gains[feature] == gain and own < priority):
             best, gain, priority = feature, gains[feature], own
+    priority = KEY_RANGE
+    for feature in range(n_features if best < 0 else 0):
+        own = feature_priority(node[layout.KEY], feature)
+        if last_drawn < own < priority and is_open(guide, feature):
+            fence = fence_of(guide, feature)
+            if _score(node, index, feature, fence, search, spare)[1] > NO_GAIN:
+                best, priority = feature, own
     return best

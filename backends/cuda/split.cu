@@ -27,11 +27,29 @@ struct Candidate {
   int code, following, missing_left;  // following == code if no later code is occupied
 };
 
+// How many of a feature's cuts are drawn, or 0 for all.
+struct CutDraws {
+  int n_draws;
+  long long priority;
+
+  // The last cut, which sets missing values apart, always is.
+  __device__ bool takes(int cut, int n_cuts) const {
+    bool is_drawn = n_draws == 0 || cut == n_cuts;
+    for (int draw = 0; draw < n_draws; ++draw)
+      is_drawn |= drawn_cut(draw, n_draws, n_cuts, priority) == cut;
+    return is_drawn;
+  }
+};
+
+__device__ inline CutDraws draws_of(const double* limits, long long key, long long feature) {
+  return {(int)limits[N_CUTS], feature_priority(key, feature)};
+}
+
 // The best split of one feature's bins [n_codes, n_statistics], the same in every lane.
 // Without LOCATE, only the gain is set.
 template <bool LOCATE, bool CONFINED>
 __device__ inline Candidate scan_bins(const long long* bins, int n_codes, int n_statistics,
-                                      const double* limits, Fence fence) {
+                                      const double* limits, Fence fence, CutDraws draws) {
   const int first = lane_id() * CODES_PER_LANE, at[3] = {0, 1, n_statistics - 1};
   long long own[CODES_PER_LANE][3], left[3], total[3], missing[3];
 #pragma unroll
@@ -48,6 +66,14 @@ __device__ inline Candidate scan_bins(const long long* bins, int n_codes, int n_
     total[s] = __shfl_sync(ALL_LANES, left[s] + sum, 31) + missing[s];
   }
 
+  int cut = 0, n_cuts = 0;
+  if (draws.n_draws) {
+    long long n_own = 0;
+#pragma unroll
+    for (int i = 0; i < CODES_PER_LANE; ++i) n_own += own[i][1] != 0;
+    cut = warp_prefix_sum(n_own) - n_own, n_cuts = warp_sum(n_own) - 1;
+  }
+
   const double l2 = limits[L2];
   const long long min_leaf = limits[MIN_LEAF], min_split = limits[MIN_SPLIT];
   const long long min_hessian = limits[MIN_WEIGHT];
@@ -57,6 +83,7 @@ __device__ inline Candidate scan_bins(const long long* bins, int n_codes, int n_
     if (own[i][1] == 0) continue;
 #pragma unroll
     for (int s = 0; s < 3; ++s) left[s] += own[i][s];
+    if (!draws.takes(cut++, n_cuts)) continue;
     for (int side = 0; side <= (missing[1] > 0); ++side) {
       const long long sums[3] = {left[0] + side * missing[0], left[1] + side * missing[1],
                                  left[2] + side * missing[2]};
@@ -88,9 +115,10 @@ __device__ inline Candidate scan_bins(const long long* bins, int n_codes, int n_
 
 template <bool LOCATE>
 __device__ inline Candidate scan_feature(const long long* bins, int n_codes, int n_statistics,
-                                         const double* limits, Fence fence) {
-  return fence.confines ? scan_bins<LOCATE, true>(bins, n_codes, n_statistics, limits, fence)
-                        : scan_bins<LOCATE, false>(bins, n_codes, n_statistics, limits, fence);
+                                         const double* limits, Fence fence, CutDraws draws = {}) {
+  return fence.confines
+             ? scan_bins<LOCATE, true>(bins, n_codes, n_statistics, limits, fence, draws)
+             : scan_bins<LOCATE, false>(bins, n_codes, n_statistics, limits, fence, draws);
 }
 
 // The bound between the sides of a split, the same in every lane.
@@ -140,7 +168,9 @@ extern "C" __global__ void __launch_bounds__(128)
   __syncwarp();
   const double* own_limits = limits + N_LIMITS * tree;
   const Fence fence = rules.fence(id, feature, own_limits);
-  const long long gain = scan_feature<false>(bins, n_codes, n_statistics, own_limits, fence).gain;
+  const CutDraws draws = draws_of(own_limits, nodes[id * N_FIELDS + KEY], feature);
+  const long long gain =
+      scan_feature<false>(bins, n_codes, n_statistics, own_limits, fence, draws).gain;
   if (lane_id() == 0) gains[warp_id()] = gain;
 }
 
@@ -246,7 +276,8 @@ extern "C" __global__ void __launch_bounds__(128)
     const int n_codes = offsets[feature + 1] - offsets[feature];
     limits += N_LIMITS * node[TREE];
     const Fence fence = rules.fence(id, feature, limits);
-    best = scan_feature<true>(bins, n_codes, n_statistics, limits, fence);
+    const CutDraws draws = draws_of(limits, node[KEY], feature);
+    best = scan_feature<true>(bins, n_codes, n_statistics, limits, fence, draws);
     if (fence.sign != 0) {
       const double middle = find_middle(bins, n_codes, n_statistics, best, limits[L2], fence);
       if (lane_id() == 0)

@@ -67,6 +67,7 @@ _SPLIT_FORMULAS: tuple[Formula, ...] = (
     confining.child_bounds,
     confining.child_features,
     confining.confined_gain,
+    splitting.drawn_cut,
     confining.middle_of_sums,
     confining.sign_of_cut,
 )

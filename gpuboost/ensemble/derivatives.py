@@ -52,22 +52,24 @@ class Derivatives:
     """Holds one round's gradients at a time, in memory that every round reuses."""
 
     def __init__(
-        self, backend: Backend, loss: Loss, y: Array, newton: bool, weighted: bool
+        self, backend: Backend, loss: Loss, y: Array, newton: bool, weighted: bool, n_folds: int = 1
     ) -> None:
         self.backend, self.loss, self.y, self.weighted = backend, loss, y, weighted
         self.leaf_hessian = loss.newton_hessian if newton else loss.hessian
         self.split_hessian = self.leaf_hessian if newton else unit_hessian
-        self.wide_bits = wide_bits(y.shape[1])
+        self.n_folds, self.n_rows = n_folds, y.shape[1] // n_folds
+        self.wide_bits = wide_bits(self.n_rows)
         xp, size = backend.xp, loss.n_outputs * y.shape[1]
         memory = backend.empty((size + POOLED_ROWS,), xp.float64)
         memory[size:] = 0.0  # which adds no loss
-        self.gradients = xp.reshape(memory[:size], (loss.n_outputs, -1), copy=False)
+        self.gradients = xp.reshape(memory[:size], (-1, self.n_rows), copy=False)  # by tree
         step = -(-size // POOLED_ROWS)
         self._pools = [memory[at * step : (at + 1) * step][None, :] for at in range(POOLED_ROWS)]
         self.factors: Any = loss.hessian_factor
         if loss.derivatives is not None:
             self.factors = backend.empty(self.gradients.shape, xp.float64)
         self._exponents = b""
+        self.weights: Any = backend.empty(self.gradients.shape, xp.float64) if n_folds > 1 else 1.0
         # A leaf's count and weight get sums of their own only where the hessian's will not do.
         curved = self.leaf_hessian is not unit_hessian
         self._sums_counts, self._sums_weights = curved or weighted, curved and weighted
@@ -75,16 +77,21 @@ class Derivatives:
 
     def update(self, raw: Array, weights: Any) -> None:
         """``weights`` is an array [1, N] or a float."""
-        backend, loss, self.weights = self.backend, self.loss, weights
-        inputs = loss.gradient_inputs(backend, raw, self.y, self.gradients)
-        hessians, outputs = (self.split_hessian, self.leaf_hessian), [self.gradients]
+        backend, loss, outputs = self.backend, self.loss, [self._by_output(self.gradients)]
+        inputs = loss.gradient_inputs(backend, raw, self.y, outputs[0])
+        hessians = self.split_hessian, self.leaf_hessian
         if loss.derivatives is None:
             formula = statistics.gradient_and_peaks(loss.gradient, *hessians)
             inputs = self.factors, *inputs
         else:
             formula = statistics.derivatives_and_peaks(loss.derivatives, *hessians)
-            outputs.append(self.factors)
+            outputs.append(self._by_output(self.factors))
         self.peaks = map_rows(backend, formula, (weights, *inputs), tuple(outputs), "max")
+        if self.n_folds == 1:
+            self.weights = weights
+        else:
+            self._by_output(self.weights)[...] = weights
+            self.peaks = backend.xp.repeat(self.peaks, self.n_folds, axis=1)
         self.host_peaks = peaks = backend.to_host(self.peaks)
         # The scales seldom change, and then stay the same object.
         if (exponents := (peaks >> 52).tobytes()) != self._exponents:
@@ -100,7 +107,13 @@ class Derivatives:
         """The first inputs of every formula of statistics."""
         peaks = self.peaks[GRADIENT, trees], self.peaks[hessian, trees]
         factors = self.factors if self.loss.derivatives is None else self.factors[trees, :]
-        return self.gradients[trees, :], self.weights, factors, *peaks
+        weights = self.weights if self.n_folds == 1 else self.weights[trees, :]
+        return self.gradients[trees, :], weights, factors, *peaks
+
+    def _by_output(self, by_tree: Array) -> Array:
+        if self.n_folds == 1:
+            return by_tree
+        return self.backend.xp.reshape(by_tree, (self.loss.n_outputs, -1), copy=False)
 
     def write_response(self, trees: slice, weights: Array, values: Array) -> None:
         """Overwrite these [T, N] with the trees' least-squares problem, in ``scales.unit``."""
@@ -124,7 +137,7 @@ class Derivatives:
 
     def sum_by_leaf(self, trees: slice, leaves: Array, n_labels: int) -> NDArray[np.int64]:
         """Wide steps [n_labels, any]: the gradient, the hessian, and what else ``totals`` needs."""
-        short = self.wide_bits <= 51 and self.y.shape[1] >= MIN_NARROW_ROWS
+        short = self.wide_bits <= 51 and self.n_rows >= MIN_NARROW_ROWS
         formula = statistics.wide_statistics(self.leaf_hessian, self._sums_counts, short)
         inputs = (*self.inputs(trees, LEAF_HESSIAN), self.wide_bits)
         if self._sums_weights:

@@ -192,7 +192,7 @@ class Huber(RobustLoss):
         """Friedman's: the median, and one step of clipped least squares from there."""
         (rows, group_of, output_of), (deltas,) = leaves, self.constants
         medians = rows.quantiles(backend, np.full(len(output_of), 0.5))
-        errors = self._errors.raw[outputs, :]
+        errors = self._errors.raw[outputs, : rows.raw.shape[1]]
         map_rows(backend, squared_error_gradient, (rows.raw, rows.y), (errors,))
         add_leaves(backend, errors, rows.leaves, medians[rows.group_of])
 

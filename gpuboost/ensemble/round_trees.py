@@ -43,6 +43,7 @@ class TreeSettings:
     min_hessian: float = 0.0  # if above 0, the split hessian must be the leaf hessian
     max_step: float = math.inf
     signs: Signs | None = None  # of the steps
+    n_cuts: int = 0  # as in layout.N_CUTS
 
     @property
     def needs_total(self) -> bool:
@@ -64,7 +65,7 @@ class RoundTrees(ABC):
         self.backend, self.derivatives, self.settings = derivatives.backend, derivatives, settings
         if settings.min_impurity_decrease or settings.min_impurity_split:
             search = FlooredSearch(self.backend, search)
-        n_trees = derivatives.loss.n_outputs
+        n_trees = derivatives.gradients.shape[0]
         # The search can heed the cap only if the values that it works with are the leaves' steps.
         finds_steps = derivatives.split_hessian is derivatives.leaf_hessian
         finds_steps &= not isinstance(derivatives.loss, RobustLoss)
@@ -144,7 +145,7 @@ class RoundTrees(ABC):
         backend, derivatives = self.backend, self.derivatives
 
         def rows_of(tree: int) -> tuple[Array, Array]:
-            both = backend.empty((2, derivatives.y.shape[1]), backend.xp.float64)
+            both = backend.empty((2, derivatives.n_rows), backend.xp.float64)
             own = slice(trees.start + tree, trees.start + tree + 1)
             derivatives.write_response(own, both[:1, :], both[1:, :])
             return both[0, :], both[1, :]
@@ -212,6 +213,7 @@ class BinnedTrees(RoundTrees):
 
     def _limits(self, gradient_scale: Array, hessian_scale: Array) -> NDArray[np.float64]:
         limits, settings = super()._limits(gradient_scale, hessian_scale), self.settings
+        limits[:, layout.N_CUTS] = settings.n_cuts
         sizes = slice(layout.MIN_LEAF, layout.MIN_SPLIT + 1)
         limits[:, sizes] = settings.min_samples_leaf, settings.min_samples_split
         if self._limits_rows and not self.quantiser.counted:

@@ -34,12 +34,17 @@ class Settings:
 
 
 class Training(NamedTuple):
-    """The rows of a fit, on its device. ``loss`` is the copy for them."""
+    """The rows of a fit, on its device. ``loss`` is the copy for them.
+
+    With several folds, each has its own scores and trees. Then ``y``, the weights and the scores
+    repeat the table's rows for each fold in turn, and a round's trees go by output, then by fold.
+    """
 
     backend: Backend
     loss: Loss
     y: Array
     weights: Array | None  # positive and below 2, or None if all are 1
+    n_folds: int = 1
 
 
 class Keys(NamedTuple):
@@ -55,7 +60,7 @@ class Rounds(ABC):
     looks_ahead = False
 
     def __init__(self, training: Training, table: Any, settings: Settings, forest: Forest) -> None:
-        self.backend, self.loss, self.y, self.weights = training
+        self.backend, self.loss, self.y, self.weights, self.n_folds = training
         self.settings, self.gain_unit = settings, forest.gain_unit
 
     @staticmethod

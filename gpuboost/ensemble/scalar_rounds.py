@@ -47,17 +47,17 @@ class ScalarRounds(Rounds):
         self, training: Training, table: Table | Ranks | Entries, settings: Settings, forest: Forest
     ) -> None:
         super().__init__(training, table, settings, forest)
-        backend, loss, y, weights = training
+        backend, loss, y, weights, n_folds = training
         self._pending, self._finished = list[_Batch](), list[Trees]()
         # A limit on the hessians is on the true ones, so then the guard acts on the leaves' steps.
         newton = settings.update == "newton" and not settings.trees.min_hessian
-        self.derivatives = Derivatives(backend, loss, y, newton, weights is not None)
+        self.derivatives = Derivatives(backend, loss, y, newton, weights is not None, n_folds)
         self._lacks_guard = settings.trees.min_hessian and loss.newton_hessian is not loss.hessian
         if settings.trees.min_hessian:
             self.derivatives.split_hessian = self.derivatives.leaf_hessian
         self.trees: RoundTrees
         if isinstance(table, Table) or (isinstance(table, Entries) and table.binned):
-            self.looks_ahead = settings.subsample == 1 and loss.value_of_gradient is not None
+            self.looks_ahead = settings.subsample == n_folds == 1 and bool(loss.value_of_gradient)
             given = table, settings.centred, self.looks_ahead
             self.trees = BinnedTrees(self.derivatives, settings.trees, *given)
         else:
@@ -67,7 +67,7 @@ class ScalarRounds(Rounds):
     def encode(
         training: Training, X: Array, is_categorical: NDArray[np.bool_], settings: Settings
     ) -> Table | Ranks | Entries:
-        (backend, loss, y, weights), max_bins = training, settings.max_bins
+        (backend, loss, y, weights, _), max_bins = training, settings.max_bins
         outliers = max_bins and loss.outliers(backend, y, weights)
         if isinstance(X, SparseTable):
             return encode_entries(backend, X, weights, max_bins, is_categorical, outliers)
@@ -87,8 +87,9 @@ class ScalarRounds(Rounds):
         if self._lacks_gain_unit:
             self._finish_pending()
             self.gain_unit = float(self.derivatives.scales.unit[OWN_GRADIENT].min())
+        by_tree = self.backend.xp.reshape(raw, self.derivatives.gradients.shape, copy=False)
         for trees in self.trees.batches:
-            self._add_batch(raw, trees)
+            self._add_batch(by_tree, trees)
         if len(self._pending) >= BATCHES_AT_ONCE:
             self._finish_pending()
 
@@ -103,8 +104,7 @@ class ScalarRounds(Rounds):
         by_label = scales if grown.n_trees == 1 else scales[:, grown.tree_of_label]
         kept = self._left_by_l1(sums[:, 0], by_label[GRADIENT])
         if isinstance(self.loss, RobustLoss):
-            by_leaf = leaves, grown.merged_labels(backend), sums[:, 1] > 0
-            steps = self.loss.leaf_steps(backend, trees, raw, self.y, self.bag, *by_leaf) * kept
+            steps = self._robust_steps(self.loss, raw, trees, grown, leaves, sums[:, 1] > 0) * kept
         else:
             hessian = sums[:, 1] / by_label[LEAF_HESSIAN] + self.settings.trees.l2
             steps = np.where(
@@ -123,6 +123,27 @@ class ScalarRounds(Rounds):
             values = self._shrunk(self._in_order(grown, steps, sums[:, 1]))
             add_leaves(backend, raw[trees, :], leaves, backend.from_host(values))
         self._pending.append(_Batch(grown, values, sums, scales, self.trees.scales[:, trees]))
+
+    def _robust_steps(
+        self,
+        loss: RobustLoss,
+        raw: Array,
+        trees: slice,
+        grown: Grown,
+        leaves: Array,
+        has_rows: NDArray[np.bool_],
+    ) -> NDArray[np.float64]:
+        backend, merged = self.backend, grown.merged_labels(self.backend)
+        if self.n_folds == 1:
+            return loss.leaf_steps(backend, trees, raw, self.y, self.bag, leaves, merged, has_rows)
+        steps, n_rows = np.zeros(len(merged)), raw.shape[1]
+        for tree, line in enumerate(range(trees.start, trees.stop)):  # each has its own weights
+            output, fold = divmod(line, self.n_folds)
+            rows = slice(fold * n_rows, (fold + 1) * n_rows)
+            own = raw[fold :: self.n_folds, :], self.y[:, rows], self.bag[:, rows]
+            by_leaf = leaves[tree : tree + 1, :], merged, has_rows & (grown.tree_of_label == tree)
+            steps += loss.leaf_steps(backend, slice(output, output + 1), *own, *by_leaf)
+        return steps
 
     def _in_order(self, grown: Grown, values: Array, weights: Array) -> Array:
         if (signs := self.settings.trees.signs) is None:

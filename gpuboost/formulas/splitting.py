@@ -63,6 +63,15 @@ def penalised_gain(
     return contrasts / (left * right * (whole + l2)) - totals * l2 / (whole * (whole + l2))
 
 
+def drawn_cut(xp: Namespace, draw: Ints, n_draws: Ints, n_cuts: Ints, priority: Ints) -> Ints:
+    """Which of ``n_cuts`` a draw takes. Draws are evenly spaced, from a random start.
+
+    The priority's high bits have chosen the feature, so the start comes from the low ones.
+    """
+    place = xp.to_float(draw) + xp.to_float(priority & 0xFFFF) * 2.0**-16
+    return xp.to_int(xp.floor(place * (xp.to_float(n_cuts) / xp.to_float(n_draws))))
+
+
 def left_is_heavier(xp: Namespace, left_hessian: Ints, hessian: Ints) -> Bools:
     """Where missing values go at a node that saw none."""
     return left_hessian > hessian - left_hessian

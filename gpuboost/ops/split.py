@@ -11,7 +11,7 @@ from gpuboost.backends.layout import SET_BITS, Array, Bins, Growth, Statistics, 
 from gpuboost.formulas.confining import confined_gain, middle_of_sums, sign_of_cut
 from gpuboost.formulas.hashing import KEY_RANGE, feature_priority
 from gpuboost.formulas.levels import gain_beyond_chance, square_unit
-from gpuboost.formulas.splitting import NO_GAIN, left_is_heavier, midpoint, split_gain
+from gpuboost.formulas.splitting import NO_GAIN, drawn_cut, left_is_heavier, midpoint, split_gain
 from gpuboost.ops.constraints import Fence, are_open, fence_of, signs_of, store_middles
 from gpuboost.ops.dispatch import operation
 from gpuboost.ops.histogram import built_nodes, statistics_of
@@ -125,6 +125,9 @@ def _best_splits(
         gains = xp.maximum(gains_right, _gains(backend, with_missing, total, limits, fence))
     occupied = (histograms[..., 1] > 0) & ~is_missing_bin
     gains = xp.where(occupied, gains, NO_GAIN)
+    if n_draws := int(limits[0, layout.N_CUTS]):
+        is_drawn = _are_drawn(backend, bins, nodes[:, layout.KEY], occupied, feature_of, n_draws)
+        gains = xp.where(is_drawn, gains, NO_GAIN)
 
     merits = gains
     if whole.shape[1] > n_bins:
@@ -164,6 +167,27 @@ def _best_splits(
         cut, threshold = xp.where(has_set, 0, cut), xp.where(has_set, SET_BITS + own, threshold)
     fields = [feature, cut, xp.astype(missing_left, xp.int64), threshold]
     return xp.stack([gain, *(xp.where(gain == NO_GAIN, 0, field) for field in fields)], axis=1)
+
+
+def _are_drawn(
+    backend: Backend, bins: Bins, keys: Array, occupied: Array, feature_of: Array, n_draws: int
+) -> Array:
+    """bool[W, B]. The cut that sets missing values apart always is, as are those among levels."""
+    xp = backend.xp
+    before = xp.cumulative_sum(xp.astype(occupied, xp.int64), axis=1, include_initial=True)
+    bounds = xp.take(before, bins.offsets, axis=1)
+    firsts, n_cuts = bounds[:, :-1], bounds[:, 1:] - bounds[:, :-1] - 1
+    priorities = backend.evaluate(feature_priority, keys[:, None], xp.arange(firsts.shape[1]))
+
+    def is_cut(number: Array) -> Array:
+        return before[:, :-1] == xp.take(firsts + number, feature_of, axis=1)
+
+    is_drawn = is_cut(n_cuts) | (bins.categorical[feature_of] == 1)
+    for draw in xp.unstack(xp.arange(n_draws)):
+        is_drawn |= is_cut(
+            backend.evaluate(drawn_cut, draw, xp.asarray(n_draws), n_cuts, priorities)
+        )
+    return is_drawn
 
 
 def _gains(

@@ -66,6 +66,7 @@ class Grower:
             self.growth = self.growth._replace(constraints=constraints)
         self._node_ids = xp.arange(capacity)
         self._leaves: dict[Any, Array] = {}  # by dtype, and never freed: a graph may write there
+        self._identity = object()  # a backend may serve one grower after another
         self._n_words = 0  # of the sets in use
         self._bars: dict[Hashable, NDArray[np.int64]] = {}
 
@@ -97,7 +98,7 @@ class Grower:
 
         order = self._order(n_trees, source)
         if self.is_fixed:
-            backend.repeat(source, lambda: self._run(data, order, n_trees))
+            backend.repeat((self._identity, source), lambda: self._run(data, order, n_trees))
         else:
             self._run(data, order, n_trees)
         grown = order.finish(self.growth.nodes)
