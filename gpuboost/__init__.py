@@ -4,6 +4,7 @@ from gpuboost.backends.cuda.driver import GpuUnavailableError
 from gpuboost.backends.cuda.memory import GpuMemoryError
 from gpuboost.config import config_context
 from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from gpuboost.estimators.automatic import GPUBoostClassifier, GPUBoostRegressor
 from gpuboost.estimators.bagging import BaggingClassifier, BaggingRegressor
 from gpuboost.estimators.boosted_classifier import GradientBoostingClassifier
 from gpuboost.estimators.boosted_regressor import GradientBoostingRegressor
@@ -37,6 +38,8 @@ __all__ = [
     "ExtraTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "GPUBoostClassifier",
+    "GPUBoostRegressor",
     "GpuMemoryError",
     "GpuUnavailableError",
     "GradientBoostingClassifier",

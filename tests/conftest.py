@@ -6,12 +6,17 @@ from contextlib import nullcontext
 import pytest
 
 import gpuboost as gb
+from gpuboost.auto import plan
 from gpuboost.backends.cuda import driver
 from gpuboost.data import sparse_tables
 
 pytest.register_assert_rewrite("tests.support", "tests.ops.watching")
 
 from .targets import TARGETS, as_parameters, emulated_gpu  # noqa: E402
+
+# GPUBoost runs briefly unless a test asks for `full_plan`. Shared fits outlive any fixture.
+FULL_PLAN = {name: getattr(plan, name) for name in ("N_FOLDS", "ROUNDS_PER_EFFORT")}
+plan.N_FOLDS, plan.ROUNDS_PER_EFFORT = 3, 4
 
 
 @functools.cache
@@ -54,6 +59,14 @@ def target(request):
 def backend(target):
     with target.backend() as backend:
         yield backend
+
+
+@pytest.fixture
+def full_plan(monkeypatch):
+    for name, value in FULL_PLAN.items():
+        monkeypatch.setattr(plan, name, value)
+    with gb.config_context(kernels=True):
+        yield
 
 
 @pytest.fixture

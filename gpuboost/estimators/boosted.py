@@ -1,9 +1,7 @@
 """What the gradient boosting estimators share: raw scores, fitted attributes, and ``fit``."""
 
-import copy
 import math
-from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,38 +12,29 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array
-from gpuboost.data.schema import Schema
 from gpuboost.ensemble.boosting import History
 from gpuboost.ensemble.losses import Loss
 from gpuboost.ensemble.validation import draw_held_out
-from gpuboost.estimators import handover, inputs, parameters, tree_sums
-from gpuboost.estimators.base import Estimator
+from gpuboost.estimators import handover, parameters, tree_sums
+from gpuboost.estimators.boosted_base import Boosted, Finish
 from gpuboost.estimators.boosted_fit import Fit, Monitor
 from gpuboost.estimators.boosted_members import Members, Stint
 from gpuboost.estimators.boosted_parameters import SHARED_RULES
 from gpuboost.estimators.boosted_rows import Given, Rows, read_offset
 from gpuboost.estimators.boosted_start import constant_regressor, scores_of_values
 from gpuboost.estimators.callbacks import Callback
-from gpuboost.estimators.features import Features
 from gpuboost.estimators.placement import like
 from gpuboost.estimators.training_plots import BoosterCurves
 from gpuboost.model.forest import Forest
 from gpuboost.model.tree_sum import TreeSum
 
-Finish = Callable[[Backend, Array], Array]
 
-
-class GradientBoosting(BoosterCurves, Features, Estimator):
-    forest_: Forest
+class GradientBoosting(BoosterCurves, Boosted):
     n_estimators_: int
-    _schema: Schema
-    _loss: Loss
     _init: Any  # "zero", a fitted estimator, or the loss whose baseline the forest has
     _stints: tuple[Stint, ...]
     _members: Members
     _rules: ClassVar[dict[str, parameters.Rule]] = SHARED_RULES
-    # Those that ``_make_loss`` needs, beside ``loss``.
-    _loss_parameters: ClassVar[tuple[str, ...]] = ()
     # In a copy for a scorer: its table, that table's raw scores, and whether those hold offsets.
     _known_scores: tuple[Any, NDArray[np.float64], bool] | None = None
 
@@ -130,38 +119,6 @@ class GradientBoosting(BoosterCurves, Features, Estimator):
 
     # What a fit asks of each kind of booster.
 
-    def _target_columns(self, given: Given, n_rows: int) -> list[Array]:
-        """Each still on its own device."""
-        return inputs.check_outputs(given.y, n_rows, f"y{given.suffix}", warns=not given.suffix)
-
-    def _trees_per_round(self, columns: list[Array]) -> int:
-        """A guess is enough."""
-        return len(columns)
-
-    @abstractmethod
-    def _learn_targets(self, backend: Backend, columns: list[Array], resumed: bool) -> Array:
-        """The engine's ``y``. It sets ``n_outputs_``, and any classes."""
-
-    @abstractmethod
-    def _read_targets(self, backend: Backend, columns: list[Array]) -> Array:
-        """The engine's ``y`` for validation rows."""
-
-    @abstractmethod
-    def _make_loss(self, name: Any, **arguments: Any) -> Loss:
-        """For the targets that were learned. ``name`` is a value of ``loss``."""
-
-    def _new_loss(self, name: Any, arguments: dict[str, Any]) -> Loss:
-        loss = self._make_loss(name, **arguments)
-        loss.name, loss.arguments = name, copy.deepcopy(arguments)
-        return loss
-
-    def _weigh(self, backend: Backend, rows: Rows) -> Rows:
-        """Apply the weights that parameters give."""
-        return rows
-
-    def _check_weighted(self, backend: Backend, y: Array) -> None:
-        """Raise if the targets of the rows of positive weight will not do."""
-
     def _set_aside(self, backend: Backend, rows: Rows, seed: int) -> NDArray[np.bool_]:
         """Which rows early stopping holds out."""
         held = draw_held_out(np.zeros(rows.y.shape[1], np.uint8), self.validation_fraction, seed)
@@ -231,7 +188,6 @@ class GradientBoosting(BoosterCurves, Features, Estimator):
             return self._shifts(host, shown, read_offset(host, on_host(offset), shape, "offset"))
 
     def _predict(self, X: Any, finish: Finish, offset: Any = None) -> Array:
-        """Apply ``finish`` to the raw scores [K, N], and return its result where ``X`` lies."""
         if self._known_scores is not None and offset is None:
             table, raw, has_offsets = self._known_scores
             if X is table:
@@ -270,12 +226,3 @@ class GradientBoosting(BoosterCurves, Features, Estimator):
         return np.asarray(
             on_host(self._on_device(X, int(depths.sum()), len(depths), forest.leaves))
         )
-
-
-def by_row(backend: Backend, raw: Array) -> Array:
-    return raw[0, :] if raw.shape[0] == 1 else raw.T
-
-
-def check_width(columns: list[Array], width: int) -> None:
-    if len(columns) != width:
-        raise ValueError(f"y_val has {len(columns)} column(s), but y has {width}.")

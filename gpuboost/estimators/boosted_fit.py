@@ -9,12 +9,11 @@ from sklearn.metrics import check_scoring
 
 from gpuboost import progress
 from gpuboost.backends.base import Backend
-from gpuboost.backends.cuda.arrays import gpu_of, on_host
+from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.sources import native_frame
 from gpuboost.ensemble.boosting import Booster, History
 from gpuboost.ensemble.class_losses import Exponential, LogLoss
-from gpuboost.ensemble.custom_loss import CustomLoss
 from gpuboost.ensemble.losses import Loss
 from gpuboost.ensemble.metrics import BINARY_METRICS
 from gpuboost.ensemble.robust_losses import Quantile
@@ -25,7 +24,7 @@ from gpuboost.ensemble.vector_rounds import VectorRounds
 from gpuboost.estimators import handover, inputs, parameters
 from gpuboost.estimators.boosted_members import Members, Stint, tree_parameters
 from gpuboost.estimators.boosted_report import Report
-from gpuboost.estimators.boosted_rows import Given, Rows, read_offset
+from gpuboost.estimators.boosted_rows import Given, Rows
 from gpuboost.estimators.boosted_start import find_baseline, first_scores, fit_init, scores_so_far
 from gpuboost.estimators.boosted_trees import tree_settings
 from gpuboost.estimators.callbacks import Round, call_all, check_callbacks, end_early
@@ -84,12 +83,7 @@ class Fit:
         return fitting_backend(model, X, model.n_estimators, n_outputs, depth)
 
     def _choose_loss(self, X: Array) -> None:
-        model = self.model
-        arguments = {name: getattr(model, name) for name in model._loss_parameters}
-        loss = model._new_loss(getattr(model, "loss", None), arguments)
-        if isinstance(loss, CustomLoss):
-            # A function that was written for NumPy must not break on a host with a GPU.
-            loss.on_host = model.device == "auto" and gpu_of(X) is None
+        model, loss = self.model, self.model._loss_for(X)
         if self.resumed and (loss.link, loss.n_outputs) != (
             model._loss.link,
             model._loss.n_outputs,
@@ -99,31 +93,17 @@ class Fit:
 
     def _rows(self, given: Given, X: Array, y: Array) -> Rows:
         """Those of positive weight."""
-        model, backend, suffix = self.model, self.backend, given.suffix
-        model._loss.check_targets(backend, y, f"y{suffix}")
-        n_rows, shape = X.shape[0], (model._loss.n_outputs, X.shape[0])
-        rows = Rows(
-            backend.receive(X),
-            y,
-            *inputs.check_weights(backend, given.sample_weight, n_rows, f"sample_weight{suffix}"),
-            read_offset(backend, given.offset, shape, f"offset{suffix}"),
-            None,
-            model._shown_to(model._init if self.resumed else model.init, given.X, X),
-        )
-        return rows.of_positive_weight(backend)
+        model, backend = self.model, self.backend
+        rows = model._read_rows(backend, given, X, y)
+        shown = model._shown_to(model._init if self.resumed else model.init, given.X, X)
+        return rows._replace(shown=shown).of_positive_weight(backend)
 
     def _prepare(self, rows: Rows, given: Given, given_val: Given | None) -> Callable[[], Booster]:
         model, backend, held = self.model, self.backend, None
         keeps_seed = self.resumed and not isinstance(model.random_state, int | np.integer)
         seed = model._stints[-1].seed if keeps_seed else parameters.resolve_seed(model.random_state)
         if given_val is not None:
-            given_val.check_columns_of_y(given)
-            try:
-                X = inputs.check_table(model, given_val.X, fitting=False)
-            except ValueError as error:
-                raise ValueError(f"X_val cannot be used: {error}") from error
-            y = model._read_targets(backend, model._target_columns(given_val, X.shape[0]))
-            held = self._rows(given_val, X, y)
+            held = self._rows(given_val, *model._read_validation(backend, given_val, given))
         elif model.n_iter_no_change is not None:
             is_held = backend.from_host(model._set_aside(backend, rows, seed))
             rows, held = rows.where(backend, ~is_held), rows.where(backend, is_held)

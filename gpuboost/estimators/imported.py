@@ -19,7 +19,7 @@ from gpuboost.data.sparse_tables import is_sparse
 from gpuboost.ensemble.class_losses import softmax_parts
 from gpuboost.estimators import parameters
 from gpuboost.estimators.base import Estimator
-from gpuboost.estimators.boosted import by_row
+from gpuboost.estimators.boosted_base import by_row
 from gpuboost.estimators.explaining import MatrixColumns
 from gpuboost.estimators.features import Features
 from gpuboost.estimators.labels import accuracy

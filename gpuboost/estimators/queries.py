@@ -19,7 +19,11 @@ def number_queries(qid: Any, name: str, n_rows: int) -> NDArray[np.intp]:
             "sklearn.set_config(enable_metadata_routing=True)."
         )
         raise ValueError(f"A ranker needs {name}, the query of each row.{hint * (name == 'qid')}")
-    labels, *others = map(on_host, inputs.check_outputs(qid, n_rows, name))
+    return number_labels(qid, name, n_rows)
+
+
+def number_labels(given: Any, name: str, n_rows: int) -> NDArray[np.intp]:
+    labels, *others = map(on_host, inputs.check_outputs(given, n_rows, name))
     if others:
         raise ValueError(f"{name} should be a 1d array; got {1 + len(others)} columns.")
     if labels.dtype == object:
@@ -32,7 +36,7 @@ def number_queries(qid: Any, name: str, n_rows: int) -> NDArray[np.intp]:
         values, numbers = np.unique(labels, return_inverse=True)
         has_missing = bool((values != values).any())
     if has_missing:
-        raise ValueError(f"{name} has missing values; every row must belong to a query.")
+        raise ValueError(f"{name} has missing values; every row needs a label.")
     return numbers
 
 

@@ -16,7 +16,8 @@ from gpuboost.backends.layout import Array
 from gpuboost.ensemble.boosting import History
 from gpuboost.ensemble.ranking import LambdaMart
 from gpuboost.estimators import inputs, parameters
-from gpuboost.estimators.boosted import GradientBoosting, by_row
+from gpuboost.estimators.boosted import GradientBoosting
+from gpuboost.estimators.boosted_base import by_row
 from gpuboost.estimators.boosted_fit import Monitor
 from gpuboost.estimators.boosted_rows import Given, Rows
 from gpuboost.estimators.boosted_start import init_rule

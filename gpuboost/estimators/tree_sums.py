@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
+from gpuboost.auto.fitting import Fitted
 from gpuboost.backends.layout import Routes
 from gpuboost.ensemble.class_losses import ClassLoss
 from gpuboost.ensemble.losses import Loss
 from gpuboost.ensemble.robust_losses import Quantile
 from gpuboost.estimators.base import Estimator
 from gpuboost.model.branches import Branches
+from gpuboost.model.forest import Forest
 from gpuboost.model.nodes import Nodes
 from gpuboost.model.tree_sum import Gains, Link, NoTreeSumError, TreeSum
 
@@ -41,20 +43,34 @@ def of_cart(
 
 
 def of_booster(booster: Any) -> TreeSum:
-    forest, trees = booster.forest_, booster.forest_.trees
+    forest = booster.forest_
     # Each call of ``fit`` has its own unit of weight.
     firsts = [stint.first_round * forest.trees_per_round for stint in booster._stints]
     exponents = np.array([stint.weight_exponent for stint in booster._stints])
-    exponents = exponents.repeat(np.diff(firsts, append=len(trees.sizes)))
-    fraction, exponent = math.frexp(forest.gain_unit or 1.0)
+    exponents = exponents.repeat(np.diff(firsts, append=len(forest.trees.sizes)))
+    whole = _of_forest(forest, exponents, booster._loss)
+    if isinstance(booster._init, str | Loss):
+        return whole
+    name = type(booster._init).__name__
+    return replace(whole, obstacle=f"it adds the predictions of its init estimator, {name}")
+
+
+def of_blend(fitted: Fitted, weight_exponent: int, loss: Loss) -> TreeSum:
+    exponents = np.full(len(fitted.forest.trees.sizes), weight_exponent)
+    whole = _of_forest(fitted.forest, exponents, loss)
+    shares = np.array([each.weight / fitted.n_boosters for each in fitted.outcomes])
+    shares = shares.repeat(np.array(fitted.rounds_by_member) * fitted.n_boosters * loss.n_outputs)
+    return replace(whole, tree_weights=shares, term_factors=shares) if len(shares) else whole
+
+
+def _of_forest(forest: Forest, exponents: NDArray[np.int64], loss: Loss) -> TreeSum:
+    """``exponents`` are those of each tree's unit of weight."""
+    trees, (fraction, exponent) = forest.trees, math.frexp(forest.gain_unit or 1.0)
 
     def find_gains() -> Gains:
         amounts = np.ldexp(trees.gain, (exponents - exponents.max()).repeat(trees.sizes))
         return Gains(amounts / fraction**2, int(exponents.max()) - 2 * exponent)
 
-    obstacle = None
-    if not isinstance(booster._init, str | Loss):
-        obstacle = f"it adds the predictions of its init estimator, {type(booster._init).__name__}"
     return TreeSum(
         branches=trees.branches,
         terms=trees.leaf_values.reshape(-1, trees.width),
@@ -63,8 +79,7 @@ def of_booster(booster: Any) -> TreeSum:
         counts=trees.n_rows,
         tree_weights=np.ones(len(trees.sizes)),
         find_gains=find_gains,
-        link=_link_of(booster._loss),
-        obstacle=obstacle,
+        link=_link_of(loss),
     )
 
 

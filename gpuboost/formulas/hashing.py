@@ -19,6 +19,8 @@ class Purpose(IntEnum):
     FEATURES = 5
     VALIDATION = 6
     SKETCH = 7
+    ORDER = 8
+    BLEND = 9
 
 
 def derive(xp: Namespace, key: Ints, value: Ints) -> Ints:

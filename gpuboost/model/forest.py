@@ -45,6 +45,13 @@ class Trees(NamedTuple):
         return Trees._make(np.empty(0, kind) for kind in kinds)
 
     @staticmethod
+    def bare(n_trees: int) -> "Trees":
+        """Each is one leaf, of value 0."""
+        trees = Trees._make(np.zeros(n_trees, array.dtype) for array in Trees.none())
+        sizes, feature = np.ones(n_trees, np.int64), np.full(n_trees, LEAF, np.int32)
+        return trees._replace(sizes=sizes, feature=feature, sets=trees.sets[:0])
+
+    @staticmethod
     def join(parts: Sequence["Trees"]) -> "Trees":
         parts = [part for part in parts if len(part.sizes)] or parts  # ``none`` suits any width
         return Trees(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
@@ -66,7 +73,18 @@ class Trees(NamedTuple):
         begin, end = (int(self.sizes[:at].sum()) for at in (first, stop))
         leaves = slice((begin + first) // 2, (end + stop) // 2)
         words = slice(*(int(self.set_sizes[:at].sum()) for at in (first, stop)))
-        trees, nodes = slice(first, stop), slice(begin, end)
+        return self._select(slice(first, stop), slice(begin, end), words, leaves)
+
+    def take(self, trees: NDArray[np.intp]) -> "Trees":
+        def parts_of(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+            own, ends = sizes[trees], sizes.cumsum()[trees]
+            return np.asarray(np.arange(own.sum()) + (ends - own.cumsum()).repeat(own))
+
+        return self._select(
+            trees, *map(parts_of, (self.sizes, self.set_sizes, self.sizes // 2 + 1))
+        )
+
+    def _select(self, trees: Any, nodes: Any, words: Any, leaves: Any) -> "Trees":
         spans = [trees] * 2 + [nodes] * 4 + [trees, words] + [nodes] * 2 + [leaves] * 3
         arrays: Sequence[Any] = self
         return Trees._make(array[span] for array, span in zip(arrays, spans, strict=True))

@@ -16,16 +16,14 @@ from gpuboost.saving.labels import describe_classes, restore_single_output
 from gpuboost.saving.records import Fields, Record, Writer
 from gpuboost.saving.values import describe_value, read_value
 
-_EXPONENTS = -2 * 1074, 2 * 1024  # of a product of two float64
+EXPONENTS = -2 * 1074, 2 * 1024  # of a product of two float64
 
 
 def describe_booster(model: Any, writer: Writer) -> Fields:
     train, out_of_bag, improvement = np.array(model._history.scores).T
-    return describe_forest(model.forest_) | {
-        "classes": describe_classes(model, writer),
-        "outputs": model.n_outputs_,
+    fields = describe_forest(model.forest_) | describe_targets(model, writer)
+    return fields | {
         "max_features": model.max_features_,
-        "loss": _describe_loss(model._loss, writer),
         "start": _describe_start(model._init, writer),
         "train_scores": train,
         "oob_scores": out_of_bag,
@@ -36,7 +34,15 @@ def describe_booster(model: Any, writer: Writer) -> Fields:
     }
 
 
-def restore_booster(model: Any, record: Record) -> None:
+def describe_targets(model: Any, writer: Writer) -> Fields:
+    return {
+        "classes": describe_classes(model, writer),
+        "outputs": model.n_outputs_,
+        "loss": _describe_loss(model._loss, writer),
+    }
+
+
+def restore_targets(model: Any, record: Record) -> None:
     most = len(record.array("baseline", float, None))
     model.n_outputs_ = record.integer("outputs", 1, most) if record.has("outputs") else 1
     if is_classifier(model):
@@ -45,6 +51,10 @@ def restore_booster(model: Any, record: Record) -> None:
         record.require(fits, "wrong classes")
         model._set_classes(model.classes_, model.n_outputs_)
     model._loss = _read_loss(record.record("loss"), model)
+
+
+def restore_booster(model: Any, record: Record) -> None:
+    restore_targets(model, record)
     model._init = _read_start(record.record("start"), model)
     forest = read_forest(record, model._schema, model._loss.n_outputs)
     model._stints = tuple(_read_stint(each, forest.n_rounds) for each in record.records("fits"))
@@ -122,6 +132,6 @@ def _read_stint(record: Record, n_rounds: int) -> Stint:
         first_round=record.integer("first_round", 0, n_rounds),
         seed=record.integer("seed", 0, KEY_RANGE - 1),
         learning_rate=record.real("learning_rate"),
-        weight_exponent=record.integer("weight_exponent", *_EXPONENTS),
+        weight_exponent=record.integer("weight_exponent", *EXPONENTS),
         parameters=tree_parameters(tree),
     )

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.estimators import adaboost, bagging, forests, parameters, trees
+from gpuboost.estimators.automatic import GPUBoostClassifier, GPUBoostRegressor
 from gpuboost.estimators.boosted_classifier import GradientBoostingClassifier
 from gpuboost.estimators.boosted_regressor import GradientBoostingRegressor
 from gpuboost.estimators.ranker import GradientBoostingRanker
-from gpuboost.saving import boosted, cart, container, ensembles
+from gpuboost.saving import automatic, boosted, cart, container, ensembles
 from gpuboost.saving.columns import describe_columns, restore_columns
 from gpuboost.saving.records import Fields, Reader, Record, Writer, count_estimators
 from gpuboost.saving.values import NeedsPickleError, describe_value, read_value
@@ -27,6 +28,7 @@ _FOREST = Family(ensembles.describe_forest, ensembles.restore_forest)
 _BAGGING = Family(ensembles.describe_bagging, ensembles.restore_bagging)
 _ADABOOST = Family(ensembles.describe_adaboost, ensembles.restore_adaboost)
 _BOOSTER = Family(boosted.describe_booster, boosted.restore_booster)
+_AUTOMATIC = Family(automatic.describe_automatic, automatic.restore_automatic)
 
 FAMILIES: dict[Any, Family] = {
     trees.DecisionTreeClassifier: _TREE,
@@ -44,6 +46,8 @@ FAMILIES: dict[Any, Family] = {
     GradientBoostingClassifier: _BOOSTER,
     GradientBoostingRanker: _BOOSTER,
     GradientBoostingRegressor: _BOOSTER,
+    GPUBoostClassifier: _AUTOMATIC,
+    GPUBoostRegressor: _AUTOMATIC,
 }
 _CLASSES = {kind.__name__: kind for kind in FAMILIES}
 _DEVICE = re.compile(r"cpu|cuda:[0-9]+")

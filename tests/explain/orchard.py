@@ -40,6 +40,7 @@ def _orchard():
 X, Y = _orchard()
 LABELS = np.array(["low", "mid", "top"])[np.digitize(Y, np.quantile(Y, [0.3, 0.6]))]
 BOOSTER = gb.GradientBoostingRegressor(n_estimators=2, random_state=0)
+# GPUBoost's trees read derived columns too: see tests/auto.
 MODELS = {name: small(name) for name in NAMES if not name.startswith("GPUBoost")} | {
     "vector leaves": small("GradientBoostingClassifier", multi_strategy="multi_output_tree"),
     "bagged forests": small("BaggingClassifier", estimator=small("RandomForestClassifier")),

@@ -46,7 +46,7 @@ def assert_agrees(model, X, **options):
     return exported, matrix
 
 
-@cases.each_of(cases.SUMS)
+@cases.each_of([case for case in cases.SUMS if not case[0].startswith("GPUBoost")])
 def test_every_sum_agrees_and_comes_back(name, parameters, kind):
     model = cases.fitted(name, parameters, kind)
     X = cases.on_thresholds(model, cases.frame(seed=1))

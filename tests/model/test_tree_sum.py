@@ -23,7 +23,8 @@ def raw_scores(model, X):
 
 
 def summed(model, X):
-    return model._tree_sum().raw_scores(HOST, check_table(model, X, fitting=False))
+    matrix = model._tree_matrix(HOST, check_table(model, X, fitting=False))
+    return model._tree_sum().raw_scores(HOST, matrix)
 
 
 def table(name, n_classes=3):

@@ -77,6 +77,8 @@ def predictions(model):
 
 
 if __name__ == "__main__":
+    from .. import conftest  # noqa: F401  its brief plan keeps GPUBoost's files small
+
     folder = RELEASED / f"version-{VERSION}"
     folder.mkdir(parents=True, exist_ok=True)
     for name in (*NAMES, *VARIANTS):

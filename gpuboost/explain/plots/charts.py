@@ -77,6 +77,19 @@ def plot_learning_curves(
     return ax
 
 
+def plot_member_curves(curves: Mapping[str, Floats], step: int, ax: Axes | None) -> Axes:
+    """Each curve has a loss before the first round, and after every ``step`` more."""
+    ax = axes_or_new(ax)
+    for name, losses in curves.items():
+        (line,) = ax.plot(step * np.arange(len(losses)), losses, label=name)
+        best = int(losses.argmin())
+        ax.plot([step * best], [losses[best]], "o", color=line.get_color(), markeredgecolor="black")
+    ax.set(xlabel="round", ylabel="held-out loss")
+    tidy(ax)
+    ax.legend(frameon=False, title="member")
+    return ax
+
+
 def plot_pruning_path(subtrees: Subtrees, measure: str, ax: Axes | None) -> Axes:
     n_leaves, alphas, training, validation, best = subtrees
     ax, marker = axes_or_new(ax), "." if len(n_leaves) <= 40 else None

@@ -1,0 +1,62 @@
+"""Weights for the members, from their out-of-fold scores."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import permutations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuboost.backends.layout import Array
+
+# Straying from equal weights by 1 costs as much as this many rows' share of the loss.
+PULL_ROWS = 3.0
+# The gain that those choices may owe to chance, as this many rows' share of the loss.
+CHANCE_ROWS = 4.0
+FEW_ROWS = 30  # at which it is twice that
+STEPS = 1 / 4, 1 / 16, 1 / 64, 1 / 256
+MAX_WEIGHT = 2.0
+
+
+def blend_weights(
+    start: Array, moves: Sequence[Array], loss_of: Callable[[Array], float]
+) -> NDArray[np.float64]:
+    """None is negative, which keeps constraints. Their sum is free, which calibrates the scores.
+
+    The search compares exact losses on a grid, so it needs no derivative and no solver.
+    """
+    n_members, equal = len(moves), np.full(len(moves), 1 / len(moves))
+    pull: float = PULL_ROWS * abs(loss_of(blended(start, moves, equal))) / start.shape[1]
+
+    def cost(weights: NDArray[np.float64]) -> float:
+        if weights.min() < 0 or weights.max() > MAX_WEIGHT:
+            return math.inf
+        strayed = math.fsum(np.square(weights - equal))
+        return loss_of(blended(start, moves, weights)) + pull * strayed
+
+    axes = np.vstack([np.eye(n_members), np.zeros(n_members)])
+    weights, least = equal, cost(equal)
+    for step in STEPS:
+        has_moved = True
+        while has_moved:
+            has_moved = False
+            for more, less in permutations(axes, 2):
+                trial = np.maximum(weights + step * (more - less), 0.0)
+                if (found := cost(trial)) < least:
+                    weights, least, has_moved = trial, found, True
+    return weights
+
+
+def share_beyond_chance(before: float, after: float, n_rows: int) -> float:
+    """How much of a move to keep, that took the mean loss of these rows from ``before`` down.
+
+    Choosing rounds and weights on the same rows finds some gain even in noise.
+    """
+    gain, chance = n_rows * (before - after), CHANCE_ROWS * (1 + FEW_ROWS / n_rows) * after
+    return 1 - chance / gain if gain > chance else 0.0
+
+
+def blended(start: Array, moves: Sequence[Array], weights: NDArray[np.float64]) -> Array:
+    for weight, move in zip(weights.tolist(), moves, strict=True):
+        start = start + weight * move
+    return start
