@@ -64,11 +64,15 @@ def flight_delays() -> Frame:
     )
 
 
-def flights(ids: Sequence[str] | None = None) -> Table:
-    """Did a flight arrive over 15 minutes late?"""
+def late_flights() -> Frame:
     frame = flight_delays()
     frame["late"] = frame.pop("delay") > 15
-    return to_table("flights", frame, "late", classify=True, ids=ids)
+    return frame
+
+
+def flights(ids: Sequence[str] | None = None) -> Table:
+    """Did a flight arrive over 15 minutes late?"""
+    return to_table("flights", late_flights(), "late", classify=True, ids=ids)
 
 
 def diamonds(ids: Sequence[str] | None = None) -> Table:
