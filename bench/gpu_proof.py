@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 TABLES = ["tall:10000000", "tall", "medium"]
 SANITIZERS = ["memcheck", "racecheck", "synccheck"]
 SANITIZED_TESTS = [f"tests/test_{name}.py" for name in ("parity", "cart_parity", "level_parity")]
-SANITIZED_TESTS += ["tests/model/test_shap.py"]
+SANITIZED_TESTS += ["tests/model/test_shap.py", "tests/auto/test_parity.py"]
 
 
 def _sanitize(tool: str) -> list[str]:

@@ -36,7 +36,7 @@ class CellTargets:
         totals = np.zeros((cells.max() + 1, self._steps.shape[1]), np.int64)
         np.add.at(totals, cells, self._steps)
         means = self._excess(totals, totals.sum(axis=0, keepdims=True))
-        return means, np.bincount(cells, self._is_used)[:, None] * 1.0
+        return means, np.bincount(cells, self._is_used)[:, None].astype(np.float64)
 
     def means_before(
         self, cells: NDArray[np.intp], turns: NDArray[np.int64]
@@ -59,7 +59,7 @@ class CellTargets:
         keys = cells * (turns.max() + 1) + turns
         order = np.argsort(keys)
         running = np.cumulative_sum(self._steps[order], axis=0, include_initial=True)
-        sums = np.empty_like(self._steps)
+        sums = np.empty(self._steps.shape, np.int64)
         sums[order] = running[_run_starts(keys[order])] - running[_run_starts(cells[order])]
         return sums
 

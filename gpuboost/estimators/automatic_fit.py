@@ -40,7 +40,7 @@ def fit_automatic(
     is_sparse = not model._schema.recoded and _is_mostly_zeros(X)
     if isinstance(X, SparseTable) and not is_sparse:
         X = X.toarray()
-    guess = plan_for(*X.shape, model._trees_per_round(columns), int(model.effort))
+    guess = plan_for(X.shape[0], X.shape[1], model._trees_per_round(columns), int(model.effort))
     n_rounds = USUAL_ROUNDS * len(guess.members) * guess.n_boosters
     with fitting_backend(
         model, X, n_rounds, model._trees_per_round(columns), USUAL_DEPTH
@@ -53,7 +53,7 @@ def fit_automatic(
             model._check_weighted(backend, rows.y)
             units = units[rows.positions]
         units, seed = _renumbered(units), parameters.resolve_seed(model.random_state)
-        plan = plan_for(*rows.X.shape, loss.n_outputs, int(model.effort))
+        plan = plan_for(len(units), X.shape[1], loss.n_outputs, int(model.effort))
         baseline = find_baseline(backend, loss.for_rows(backend, rows.y, rows.weights), rows)
         if given_val is None:
             _check_enough(units, groups)

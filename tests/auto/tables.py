@@ -31,3 +31,9 @@ def boost(X, y, weights=None, *, arguments=None, **parameters):
 
 def rmse(predicted, y):
     return np.sqrt(np.mean((predicted - y) ** 2))
+
+
+X, Y = shops()
+NEW_X, NEW_Y = shops(200, seed=1)
+NEW_X.loc[:5, "shop"], NEW_X.loc[3:9, "sold"] = "never seen", pd.NaT
+WEIGHTS = np.random.default_rng(0).uniform(-0.2, 3, len(Y)).clip(0)

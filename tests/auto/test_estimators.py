@@ -1,7 +1,6 @@
 """GPUBoostClassifier and GPUBoostRegressor, on a brief plan."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
@@ -14,30 +13,13 @@ from gpuboost.estimators import automatic_fit
 
 from ..estimators.every import answers, assert_same, public_state
 from ..formats.test_onnx import assert_agrees
-from ..support import assert_same_bits, make_table, predictions
-from ..targets import NUMPY, against_numpy
-from .tables import boost, shops
-
-X, Y = shops()
-NEW_X, NEW_Y = shops(200, seed=1)
-NEW_X.loc[:5, "shop"], NEW_X.loc[3:9, "sold"] = "never seen", pd.NaT
-WEIGHTS = np.random.default_rng(0).uniform(-0.2, 3, len(Y)).clip(0)
+from ..support import assert_same_bits, make_table
+from ..targets import NUMPY
+from .tables import NEW_X, NEW_Y, WEIGHTS, X, Y, boost, shops
 
 
 def squares(y, raw):
     return raw - y, 1.0, (raw - y) ** 2 / 2
-
-
-# name: the target, and the arguments of `boost`
-CASES = {
-    "values": (Y, {}),
-    "two classes": (shops(n_classes=2)[1], {"weights": WEIGHTS, "monotonic_cst": {"price": 1}}),
-    "three classes": (shops(n_classes=3)[1], {"class_weight": "balanced", "effort": 2}),
-    "groups": (Y, {"loss": "huber", "arguments": {"groups": np.arange(len(Y)) // 7}}),
-    "quantiles": (Y, {"loss": "quantile", "alpha": [0.8, 0.2], "effort": 2}),
-    "validated": (Y, {"arguments": {"X_val": NEW_X, "y_val": NEW_Y}, "effort": 5}),
-    "offsets": (np.exp(Y / 4), {"loss": "poisson", "arguments": {"offset": WEIGHTS / 9}}),
-}
 
 
 @pytest.fixture(scope="module")
@@ -59,22 +41,6 @@ def folds_differ(estimator):
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
-
-
-@against_numpy
-@pytest.mark.parametrize("name", CASES)
-def test_every_backend_gives_the_same_bits(target, name, monkeypatch):
-    monkeypatch.setattr(plan, "ROUNDS_PER_EFFORT", 1)
-    y, options = CASES[name]
-    found = boost(X, y, device=target.device, **options)
-    with NUMPY.active():
-        expected = boost(X, y, **options)
-        wanted = predictions(expected, NEW_X)
-    assert found.device_.startswith(target.device)
-    assert expected.forest_.trees.value.any()
-    assert found.forest_ == expected.forest_
-    assert_same((found.oof_score_, found.choices_), (expected.oof_score_, expected.choices_))
-    assert_same(predictions(found, NEW_X), wanted)
 
 
 def test_it_saves_and_loads(model, tmp_path):
