@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import ExitStack
 from types import ModuleType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,6 @@ from numpy.typing import NDArray
 from gpuboost.backends.layout import Array
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.formulas.kinds import Formula
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Backend(ABC):
@@ -100,12 +97,14 @@ class Backend(ABC):
         """How many items ``each`` works on at a time."""
         return 1
 
-    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def each[Item, Result](
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> list[Result]:
         """Call ``function`` on every item, side by side where that helps."""
         return [function(item) for item in items]
 
-    def each_apart(
-        self, start: Callable[["Backend"], Callable[[Item], Result]], items: Sequence[Item]
+    def each_apart[Item, Result](
+        self, start: Callable[[Backend], Callable[[Item], Result]], items: Sequence[Item]
     ) -> list[Result]:
         """Like ``each``, for work that runs operations. ``start`` makes one worker's function."""
         return list(map(start(self), items))
@@ -114,7 +113,7 @@ class Backend(ABC):
         """Run ``launches``, which never syncs and uses the same arrays for the same ``key``."""
         launches()
 
-    def compiled(self, loop: Callable[..., Result]) -> Callable[..., Result]:
+    def compiled[Result](self, loop: Callable[..., Result]) -> Callable[..., Result]:
         """A Python loop over NumPy arrays, which calls no other, compiled if kernels are on."""
         if self.kernels is None:
             return loop

@@ -3,10 +3,10 @@
 N rows, F features, T trees, B bins over all features, P planes, S statistics, O outputs.
 """
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
-Array: TypeAlias = Any  # of the backend's namespace
-Reduction: TypeAlias = Literal["sum", "max"]
+type Array = Any  # of the backend's namespace
+type Reduction = Literal["sum", "max"]
 
 MAX_CODES = 256
 MAX_LEVEL_CODES = 2**15  # of an unbundled feature, which bounds the histograms

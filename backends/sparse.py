@@ -16,7 +16,7 @@ class SparseTable(sparse.csr_array):  # type: ignore[misc]
     long_values: Any = None  # its 64-bit integers, which may be ids that floats would merge
 
     @staticmethod
-    def of(X: Any) -> "SparseTable":
+    def of(X: Any) -> SparseTable:
         """The values of SciPy's ``X.toarray()``. It may share memory with ``X``."""
         if X.ndim != 2 or 0 in X.shape:
             raise ValueError(f"X must have rows and columns; got shape {X.shape}.")

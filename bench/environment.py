@@ -43,7 +43,7 @@ def _commit() -> str:
         return subprocess.check_output(
             command, cwd=Path(__file__).parent, text=True, stderr=subprocess.DEVNULL
         ).strip()
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return "unknown"
 
 

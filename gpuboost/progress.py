@@ -21,7 +21,7 @@ class Progress:
         self._done, self._lock = 0, threading.Lock()
         self._bar: Any = None
 
-    def expect(self, total: int, unit: str, done: int = 0) -> "Progress":
+    def expect(self, total: int, unit: str, done: int = 0) -> Progress:
         self._options |= {"total": total, "unit": unit}
         self._done = done
         return self
@@ -82,5 +82,5 @@ def _is_seen() -> bool:
         return True
     try:
         return sys.stderr.isatty()
-    except (AttributeError, ValueError):  # there is none, or it is closed
+    except AttributeError, ValueError:  # there is none, or it is closed
         return False

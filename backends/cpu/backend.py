@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from gpuboost.backends.base import Backend, Item, Result
+from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array
 from gpuboost.config import kernel_setting
@@ -32,7 +32,7 @@ MAX_WORKERS = 8
 class CpuBackend(HostBackend):
     array_seconds_spent: ClassVar[float] = 0.0
     routes_loaded: ClassVar[set[str | None]] = set()
-    team: "Team"
+    team: Team
 
     def __init__(self, n_threads: int, array_seconds: float, route: str | None = None) -> None:
         self.n_threads = n_threads
@@ -80,13 +80,15 @@ class CpuBackend(HostBackend):
     def n_side_by_side(self) -> int:
         return 1 if self.kernels is None else self.n_threads
 
-    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def each[Item, Result](
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> list[Result]:
         if self.n_side_by_side == 1:
             return super().each(function, items)
         with ThreadPoolExecutor(self.n_threads) as pool:
             return list(pool.map(function, items))
 
-    def each_apart(
+    def each_apart[Item, Result](
         self, start: Callable[[Backend], Callable[[Item], Result]], items: Sequence[Item]
     ) -> list[Result]:
         """Workers share the threads out. Each keeps its trees in its own cache and never waits."""
@@ -115,7 +117,7 @@ class CpuBackend(HostBackend):
         return [results[at] for at in range(len(items))]
 
 
-def _take(waiting: deque[Item]) -> Item | None:
+def _take[Item](waiting: deque[Item]) -> Item | None:
     with suppress(IndexError):
         return waiting.popleft()
     return None

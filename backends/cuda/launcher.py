@@ -47,7 +47,7 @@ class Kernel:
                 self._arrays.append((at, _DTYPES.get(c_type[:-1]), parameter in strided))
 
     def __call__(self, grid: tuple[int, ...], threads: int, *values: Any, shared: int = 0) -> None:
-        if any(map(gt, grid, MAX_GRID)):
+        if any(map(gt, grid, MAX_GRID, strict=False)):
             raise ValueError(
                 f"There are too many classes, columns or trees for a GPU: {self.name} needs a grid "
                 f'of {grid} blocks, and the limit is {MAX_GRID}. Use device="cpu".'

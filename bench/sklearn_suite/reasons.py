@@ -24,7 +24,7 @@ class Reasons(NamedTuple):
     fails: list[Reason]
 
     @staticmethod
-    def read(path: Path) -> "Reasons":
+    def read(path: Path) -> Reasons:
         reasons = Reasons([], [])
         for module, kinds in tomllib.loads(path.read_text()).items():
             for kind, entries in kinds.items():

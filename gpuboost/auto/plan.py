@@ -22,7 +22,7 @@ class Member(NamedTuple):
     learning_rate: float
     max_bins: int
 
-    def hastened(self, factor: float) -> "Member":
+    def hastened(self, factor: float) -> Member:
         return self._replace(learning_rate=min(self.learning_rate * factor, MAX_LEARNING_RATE))
 
 

@@ -52,7 +52,7 @@ class Schema:
     def levels_by_column(self) -> dict[int, KnownLevels]:
         return dict(zip(self.recoded, self.levels, strict=True))
 
-    def select(self, columns: Sequence[int] | NDArray[Any]) -> "Schema":
+    def select(self, columns: Sequence[int] | NDArray[Any]) -> Schema:
         """The schema of these columns, which may repeat. The levels are shared."""
         columns = np.asarray(columns)
         if np.array_equal(columns, np.arange(self.n_columns)):
@@ -67,7 +67,7 @@ class Schema:
             tuple(known[columns[at]] for at in recoded),
         )
 
-    def numbers_levels_like(self, other: "Schema") -> bool:
+    def numbers_levels_like(self, other: Schema) -> bool:
         """Whether a tree fitted under one can read a matrix made under the other."""
         return self is other or (
             self.recoded == other.recoded

@@ -109,4 +109,4 @@ def keys_from(seed: int, first_round: int, n_outputs: int) -> Iterator[Keys]:
     for first in count(first_round, KEYS_AT_ONCE):
         bags, roundings, rounds = HOST.evaluate(derive, seeds, first + np.arange(KEYS_AT_ONCE))
         roots = HOST.evaluate(derive, rounds[:, None], np.arange(n_outputs))
-        yield from map(Keys, bags.tolist(), roundings.tolist(), roots)
+        yield from map(Keys, bags.tolist(), roundings.tolist(), roots, strict=True)

@@ -35,7 +35,7 @@ def member_columns(seeds: Array, n_features: int, n_drawn: int, replace: bool) -
         columns = HOST.evaluate(uniform_below, keys, np.arange(n_drawn), float(n_features))
     else:
         columns = HOST.evaluate(derive, keys, np.arange(n_features)).argsort()[:, :n_drawn]
-    return np.sort(columns)
+    return np.asarray(np.sort(columns))
 
 
 class Sampler(ABC):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Scorer:
     """The weighted mean loss of one set of rows."""
 
-    def __init__(self, backend: Backend, loss: "Loss", y: Array, weights: Array | None) -> None:
+    def __init__(self, backend: Backend, loss: Loss, y: Array, weights: Array | None) -> None:
         self.backend, self.loss, self.y = backend, loss, y
         self.weights: Any = 1.0 if weights is None else weights[None, :]
         self._by_row: Array = None

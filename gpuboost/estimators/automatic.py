@@ -121,7 +121,7 @@ class GPUBoost(Boosted):
     def feature_importances_(self) -> NDArray[np.float64]:
         return np.array(list(self.importances().values()))
 
-    def plot_learning_curves(self, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_learning_curves(self, *, ax: Axes | None = None) -> Axes:
         """Each member's loss on the rows held out, and the round at which it is kept."""
         from gpuboost.explain.plots.charts import plot_member_curves
 
@@ -166,7 +166,7 @@ class GPUBoost(Boosted):
     def _tree_matrix(self, backend: Backend, X: Array) -> Array:
         return self._fitted.derived.matrix(backend, X)
 
-    def _onnx_matrix(self, matrix: "Value") -> "Value":
+    def _onnx_matrix(self, matrix: Value) -> Value:
         from gpuboost.formats.onnx_derived import with_derived
 
         return with_derived(self._fitted.derived, matrix)

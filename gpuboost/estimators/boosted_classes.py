@@ -209,4 +209,4 @@ def likeliest_of(probabilities: NDArray[Any]) -> NDArray[np.intp]:
     """From lines like those of ``_probabilities_in``."""
     if len(probabilities) == 1:
         return (probabilities[0] > 0.5).astype(np.intp)  # type: ignore[no-any-return]
-    return probabilities.argmax(axis=0)  # type: ignore[no-any-return]
+    return probabilities.argmax(axis=0)

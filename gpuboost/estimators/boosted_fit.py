@@ -42,7 +42,7 @@ class Fit:
     backend: Backend
     booster: Booster
 
-    def __init__(self, model: "GradientBoosting", monitor: Monitor | None, callbacks: Any) -> None:
+    def __init__(self, model: GradientBoosting, monitor: Monitor | None, callbacks: Any) -> None:
         if monitor is not None and not callable(monitor):
             raise ValueError(f"monitor must be a function or None; got {monitor!r}.")
         self.model, self.monitor, self.callbacks = model, monitor, check_callbacks(callbacks)
@@ -242,10 +242,10 @@ class Fit:
         state = {"y": y[0, :] if y.shape[0] == 1 else y.T, "raw_predictions": raw}
         return self.monitor(number, self.model, state)
 
-    def _snapshot(self) -> "GradientBoosting":
+    def _snapshot(self) -> GradientBoosting:
         return self._fitted(copy.copy(self.model))
 
-    def _fitted(self, model: "GradientBoosting", cuts: bool = True) -> "GradientBoosting":
+    def _fitted(self, model: GradientBoosting, cuts: bool = True) -> GradientBoosting:
         """Give it the rounds so far, or if it ``cuts`` those up to the best."""
         (forest, history), validation = self.booster.so_far(), self.booster.validation
         if cuts and validation is not None:

@@ -23,7 +23,7 @@ class Given(NamedTuple):
     suffix: str = ""
 
     @staticmethod
-    def for_validation(options: dict[str, Any]) -> "Given | None":
+    def for_validation(options: dict[str, Any]) -> Given | None:
         given = Given._make([*(options.get(f"{name}_val") for name in Given._fields[:-1]), "_val"])
         if all(each is None for each in given[:-1]):
             return None
@@ -33,7 +33,7 @@ class Given(NamedTuple):
             raise ValueError("Validation rows need offset_val if, and only if, offset is given.")
         return given
 
-    def check_columns_of_y(self, training: "Given") -> None:
+    def check_columns_of_y(self, training: Given) -> None:
         """They are matched by position, so two frames must not disagree."""
         own, known = (
             [each.name for each in series_of(y) if hasattr(each, "name")]
@@ -54,7 +54,7 @@ class Rows(NamedTuple):
     positions: NDArray[np.intp] | None  # in the user's table; None if these are all its rows
     shown: Any  # the table as an ``init`` estimator gets it, or None
 
-    def where(self, backend: Backend, chosen: Array) -> "Rows":
+    def where(self, backend: Backend, chosen: Array) -> Rows:
         xp = backend.xp
         (picks,) = xp.nonzero(chosen)
         host = backend.to_host(picks)
@@ -68,12 +68,12 @@ class Rows(NamedTuple):
             None if self.shown is None else handover.take_rows(self.shown, host),
         )
 
-    def of_positive_weight(self, backend: Backend) -> "Rows":
+    def of_positive_weight(self, backend: Backend) -> Rows:
         if self.weights is None or backend.xp.all(is_used := self.weights > 0):
             return self
         return self.where(backend, is_used)
 
-    def times(self, backend: Backend, factors: Array, name: str) -> "Rows":
+    def times(self, backend: Backend, factors: Array, name: str) -> Rows:
         """With each weight multiplied by its factor."""
         product = factors if self.weights is None else factors / 2 * self.weights
         weights, exponent = inputs.normalise_weights(backend, product, name)

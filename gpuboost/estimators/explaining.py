@@ -87,8 +87,8 @@ class Explaining(ABC):
         node: int = 0,
         max_depth: int | None = 3,
         max_levels: int | None = 8,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """Draw what ``tree_text`` tells. The text is scaled to ``ax``, or else a figure to it."""
         from gpuboost.explain.plots.tree import plot_tree
 
@@ -96,8 +96,8 @@ class Explaining(ABC):
         return plot_tree(self._outline(tree, node, max_depth), max_levels, ax)
 
     def plot_importances(
-        self, kind: str = "gain", *, max_columns: int | None = 20, ax: "Axes | None" = None
-    ) -> "Axes":
+        self, kind: str = "gain", *, max_columns: int | None = 20, ax: Axes | None = None
+    ) -> Axes:
         """Bars of ``importances``, for the ``max_columns`` largest."""
         from gpuboost.explain.plots.charts import plot_importances
 

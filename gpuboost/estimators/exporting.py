@@ -91,7 +91,7 @@ class Exporting:
             task = task_of(trees, classes, self._ranks)
             return treelite_of(trees, self._schema, task, by_position, classes)
 
-    def _onnx_matrix(self, matrix: "Value") -> "Value":
+    def _onnx_matrix(self, matrix: Value) -> Value:
         """From the schema's columns to those that the trees read, both float64 [rows, columns].
 
         A model that derives columns from its user's overrides this.

@@ -225,6 +225,7 @@ class _Forest(members.MemberList, CartEstimator):
         bags = (bootstrap.counts(tree.random_state) for tree in self.estimators_)
         means, is_scored = out_of_bag_means(backend, data.X, self._routes(), bags)
         y = np.ldexp(backend.to_host(data.outputs.values).T, data.outputs.exponent)
+        predicted: Array
         if n_classes:
             means = means.reshape(n_rows, len(n_classes), -1).swapaxes(1, 2)
             predicted, y = means.argmax(axis=1), y.astype(int) - np.cumsum([0, *n_classes[:-1]])

@@ -129,7 +129,7 @@ class Imported(Features, Estimator):
             matrix[:, column] = xp.where(xp.isnan(codes), codes, xp.astype(levels, xp.float64))
         return matrix
 
-    def _onnx_matrix(self, matrix: "Value") -> "Value":
+    def _onnx_matrix(self, matrix: Value) -> Value:
         from gpuboost.formats.onnx_inputs import with_listed_codes
 
         return with_listed_codes(matrix, self._schema.n_columns, self._listed)

@@ -121,7 +121,7 @@ def _check_levels(given: Any, names: Names, n_columns: int) -> Levels:
     return dict(sorted(levels.items()))
 
 
-def _schema(reading: "Reading", names: Names, levels: Levels, n_columns: int) -> Schema:
+def _schema(reading: Reading, names: Names, levels: Levels, n_columns: int) -> Schema:
     """Levels that are split by thresholds are ordered."""
     kinds, is_categorical = np.zeros(n_columns, np.uint8), np.zeros(n_columns, bool)
     branches = reading.trees.branches
@@ -133,7 +133,7 @@ def _schema(reading: "Reading", names: Names, levels: Levels, n_columns: int) ->
     )
 
 
-def _classes(reading: "Reading") -> Any:
+def _classes(reading: Reading) -> Any:
     """Numbered from 0, in the shapes that our own classifiers have."""
     classes = [np.arange(max(2, size)) for size in reading.n_scores]
     if len(classes) == 1:

@@ -113,7 +113,7 @@ def check_same_outputs(ensemble: Any, n_outputs: int, classes: Classes | None) -
     known: Any = (
         ensemble.classes_ if classes and n_outputs > 1 else [getattr(ensemble, "classes_", None)]
     )
-    if classes and not all(map(np.array_equal, known, classes)):
+    if classes and not all(map(np.array_equal, known, classes, strict=True)):
         raise ValueError(f"warm_start needs the classes {ensemble.classes_}; y has {classes}.")
 
 

@@ -56,7 +56,7 @@ def weigh_classes(
                 "The number of elements in class_weight should match number of outputs: "
                 f"it has {len(each)} dict(s), and y has {len(classes)} output(s)."
             )
-        by_channel = np.concatenate(list(map(weights_of_classes, each, classes)))
+        by_channel = np.concatenate(list(map(weights_of_classes, each, classes, strict=True)))
     product, by_channel = xp.ones(n_rows, dtype=xp.float64), backend.from_host(by_channel)
     for at in range(len(classes)):
         product *= by_channel[channels[at, :]]

@@ -122,7 +122,11 @@ def _game_of(estimator: ShapValues, trees: TreeSum, n_sources: int, sources: Sou
     settings = trees.divisor, trees.n_outputs, n_sources, sources
     arrays: list[Any] = [*trees.branches, trees.terms, trees.covers]
     kept = _GAMES.get(estimator)
-    if not kept or kept.settings != settings or not all(map(_same_bits, arrays, kept.arrays)):
+    if (
+        not kept
+        or kept.settings != settings
+        or not all(map(_same_bits, arrays, kept.arrays, strict=True))
+    ):
         with host_loop_backend(len(trees.branches.feature)) as backend:
             game = Game(backend, trees, n_sources, sources)
         kept = _GAMES[estimator] = _Kept(settings, arrays, game)

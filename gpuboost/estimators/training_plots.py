@@ -23,7 +23,7 @@ _LOSS_NAMES = {
 
 
 class BoosterCurves:
-    def plot_learning_curves(self: Any, *, ax: "Axes | None" = None) -> "Axes":
+    def plot_learning_curves(self: Any, *, ax: Axes | None = None) -> Axes:
         """``train_score_`` by round, with any ``validation_score_`` and its best round."""
         from gpuboost.explain.plots.charts import Curve, plot_learning_curves
 
@@ -38,8 +38,8 @@ class BoosterCurves:
 
 class AdaBoostCurves:
     def plot_learning_curves(
-        self: Any, X: Any, y: Any, X_val: Any = None, y_val: Any = None, *, ax: "Axes | None" = None
-    ) -> "Axes":
+        self: Any, X: Any, y: Any, X_val: Any = None, y_val: Any = None, *, ax: Axes | None = None
+    ) -> Axes:
         """``staged_score`` on the training rows, and on any validation rows with its best round."""
         from gpuboost.explain.plots.charts import Curve, plot_learning_curves
 
@@ -55,8 +55,8 @@ class AdaBoostCurves:
 
 class MarginPlot:
     def plot_margins(
-        self: Any, X: Any, y: Any, *, rounds: Iterable[int] | None = None, ax: "Axes | None" = None
-    ) -> "Axes":
+        self: Any, X: Any, y: Any, *, rounds: Iterable[int] | None = None, ax: Axes | None = None
+    ) -> Axes:
         """The cumulative distribution of ``margins`` after each of ``rounds``, counted from 1.
 
         The default is the last round, and the one a tenth of the way to it.
@@ -81,8 +81,8 @@ class PruningPlot:
         y_val: Any = None,
         sample_weight: Any = None,
         *,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """The training loss of each subtree that a ``ccp_alpha`` selects, by its size.
 
         Validation rows add their loss, and mark the subtree that ``prune`` returns for them.

@@ -20,7 +20,7 @@ class Outputs(NamedTuple):
     favoured: str | None = None  # of two classes, the one that a score speaks for
 
     @staticmethod
-    def of(trees: TreeSum, classes: Any) -> "Outputs":
+    def of(trees: TreeSum, classes: Any) -> Outputs:
         """``classes`` is a classifier's ``classes_``, and else None."""
         numbered = [f"output {at}" for at in range(trees.n_outputs)]
         if classes is None:

@@ -29,22 +29,22 @@ class Value:
     inputs: tuple[Any, ...] = ()
     attributes: dict[str, Any] = field(default_factory=dict)
 
-    def __add__(self, other: Any) -> "Value":
+    def __add__(self, other: Any) -> Value:
         return apply("Add", self, other)
 
-    def __sub__(self, other: Any) -> "Value":
+    def __sub__(self, other: Any) -> Value:
         return apply("Sub", self, other)
 
-    def __mul__(self, other: Any) -> "Value":
+    def __mul__(self, other: Any) -> Value:
         return apply("Mul", self, other)
 
-    def __truediv__(self, other: Any) -> "Value":
+    def __truediv__(self, other: Any) -> Value:
         return apply("Div", self, other)
 
-    def astype(self, dtype: DTypeLike) -> "Value":
+    def astype(self, dtype: DTypeLike) -> Value:
         return apply("Cast", self, to=_type_of(dtype))
 
-    def columns(self, positions: Any) -> "Value":
+    def columns(self, positions: Any) -> Value:
         """As ``matrix[:, positions]``."""
         return apply("Gather", self, np.asarray(positions, np.int64), axis=1)
 

@@ -1,7 +1,5 @@
 """Parts of a timestamp, from seconds since 1970 began. NaN stays NaN."""
 
-from __future__ import annotations
-
 from gpuboost.formulas.kinds import Floats, Formula, Namespace
 
 DAY = 86_400.0

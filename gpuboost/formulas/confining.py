@@ -4,8 +4,6 @@ A *fence* is what confines a cut: ``l1``, the node's ``lower`` and ``upper`` bou
 which is 1 if the right side's value may not be the lower, -1 for the reverse, and 0 for neither.
 """
 
-from __future__ import annotations
-
 from gpuboost.formulas.elementary import maximum, minimum
 from gpuboost.formulas.fixed_point import magnitude
 from gpuboost.formulas.kinds import Bools, Floats, Ints, Namespace

@@ -3,8 +3,6 @@
 A channel is one sum over rows: of an output's weighted values, or of the weights of one class.
 """
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """exp, log and float formats from exactly rounded steps: library versions differ by device."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from gpuboost.formulas.kinds import Floats, Ints, Namespace

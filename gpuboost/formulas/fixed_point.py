@@ -1,7 +1,5 @@
 """Floats as integers, whose sums do not depend on the order of the rows."""
 
-from __future__ import annotations
-
 from gpuboost.formulas.elementary import minimum, power_of_two, small_to_int
 from gpuboost.formulas.kinds import Floats, Ints, Namespace
 

@@ -1,7 +1,5 @@
 """Randomness as a hash of what it is for, so that no order of work can change it."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 from gpuboost.formulas.kinds import Floats, Ints, Namespace

@@ -1,7 +1,5 @@
 """What a node's impurity is the weighted mean of: over its classes' shares, or over its rows."""
 
-from __future__ import annotations
-
 from gpuboost.formulas.elementary import log, maximum
 from gpuboost.formulas.kinds import Floats, Namespace
 

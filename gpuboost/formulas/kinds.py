@@ -1,14 +1,14 @@
 """What a formula may take and call."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 # An array, a scalar or a recorded value. The names give kernels their parameter types.
-Floats: TypeAlias = Any
-Ints: TypeAlias = Any
-Bools: TypeAlias = Any
+type Floats = Any
+type Ints = Any
+type Bools = Any
 
-Formula: TypeAlias = Callable[..., Any]
+type Formula = Callable[..., Any]
 
 
 class Namespace(Protocol):

@@ -1,7 +1,5 @@
 """Splits on categories: the order of a node's levels, the price of many, and sets of them."""
 
-from __future__ import annotations
-
 from gpuboost.formulas.elementary import maximum, minimum
 from gpuboost.formulas.fixed_point import wide_bits
 from gpuboost.formulas.hashing import derive

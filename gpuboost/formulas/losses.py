@@ -6,8 +6,6 @@ Losses are those of scikit-learn's ``train_score_``: squared error and two-class
 the function whose gradient is given.
 """
 
-from __future__ import annotations
-
 from functools import reduce
 from operator import mul
 

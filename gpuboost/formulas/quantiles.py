@@ -1,7 +1,5 @@
 """What a selection needs to know of a row, and the coarse bins by which kernels narrow it down."""
 
-from __future__ import annotations
-
 from gpuboost.formulas.elementary import maximum, minimum, small_to_int, sort_key
 from gpuboost.formulas.fixed_point import magnitude, wide_bits
 from gpuboost.formulas.kinds import Floats, Ints, Namespace

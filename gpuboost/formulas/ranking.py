@@ -5,8 +5,6 @@ change in DCG if they swapped places, over their distance in score, and counts a
 Gains are in whole steps, and so are the terms that rows and queries add up.
 """
 
-from __future__ import annotations
-
 from gpuboost.formulas.elementary import (
     LN2_HIGH,
     LN2_LOW,

@@ -1,7 +1,5 @@
 """AdaBoost's arithmetic for one row. Weights add up to about 1, and one of 0 stays 0."""
 
-from __future__ import annotations
-
 from gpuboost.formulas.elementary import ROUNDER, exp, maximum, small_to_int
 from gpuboost.formulas.fixed_point import magnitude
 from gpuboost.formulas.kinds import Floats, Ints, Namespace

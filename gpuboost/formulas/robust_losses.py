@@ -1,7 +1,5 @@
 """The pinball loss and Huber's, for one row of weight 1."""
 
-from __future__ import annotations
-
 from gpuboost.formulas.elementary import maximum, minimum, small_to_int
 from gpuboost.formulas.fixed_point import magnitude, scale_for
 from gpuboost.formulas.kinds import Floats, Ints, Namespace

@@ -10,8 +10,6 @@ A player may split a path again. The split's *prior* is the product of the share
 earlier edges, and a row *agrees* (1.0, or else 0.0) if it took them all.
 """
 
-from __future__ import annotations
-
 from gpuboost.formulas.fixed_point import to_wide
 from gpuboost.formulas.kinds import Floats, Ints, Namespace
 

@@ -4,8 +4,6 @@ Each output adds to one line of the sketch, with a random sign. On average the s
 then add up to those of the outputs, and so do the gains of any split.
 """
 
-from __future__ import annotations
-
 from functools import cache
 
 from gpuboost.formulas.criteria import weight_steps

@@ -1,7 +1,5 @@
 """How good a split is, where its threshold lies, and which way it sends a row."""
 
-from __future__ import annotations
-
 from gpuboost.formulas.kinds import Bools, Floats, Ints, Namespace
 
 MISSING_CODE = 0

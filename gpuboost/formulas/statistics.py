@@ -3,8 +3,6 @@
 Each builder joins a loss's formulas to one pass over the rows, so that a backend can fuse them.
 """
 
-from __future__ import annotations
-
 from functools import cache, partial
 from typing import Any
 

@@ -1,18 +1,16 @@
 """Records a formula as a list of typed steps, which the kernel backends translate."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
-from gpuboost.formulas.kinds import Formula
+from gpuboost.formulas.kinds import Bools, Floats, Formula, Ints
 
 Kind = Literal["float", "int", "bool"]
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-_ANNOTATED_KINDS: dict[str, Kind] = {"Floats": "float", "Ints": "int", "Bools": "bool"}
+_ANNOTATED_KINDS: dict[Any, Kind] = {Floats: "float", Ints: "int", Bools: "bool"}
 
 
 class Step(NamedTuple):

@@ -1,7 +1,5 @@
 """Tweedie's losses, whose raw score is the log of the mean. Power 1 is Poisson's, and 2 gamma."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from gpuboost.formulas.elementary import exp, log

@@ -46,7 +46,7 @@ class Branches(NamedTuple):
         links: NDArray[np.int64],
         set_sizes: NDArray[np.int64],
         sets: NDArray[np.int64],
-    ) -> "Branches":
+    ) -> Branches:
         is_split = links[:, 0] < LEAF_BITS
         return Branches(
             sizes=sizes,

@@ -40,19 +40,19 @@ class Trees(NamedTuple):
     residual: NDArray[np.float64]  # the weighted mean of the negative gradient
 
     @staticmethod
-    def none() -> "Trees":
+    def none() -> Trees:
         kinds = "i8", "i8", "i4", "f8", "?", "i4", "i8", "i8", "f8", "f8", "i4", "f8", "f8"
         return Trees._make(np.empty(0, kind) for kind in kinds)
 
     @staticmethod
-    def bare(n_trees: int) -> "Trees":
+    def bare(n_trees: int) -> Trees:
         """Each is one leaf, of value 0."""
         trees = Trees._make(np.zeros(n_trees, array.dtype) for array in Trees.none())
         sizes, feature = np.ones(n_trees, np.int64), np.full(n_trees, LEAF, np.int32)
         return trees._replace(sizes=sizes, feature=feature, sets=trees.sets[:0])
 
     @staticmethod
-    def join(parts: Sequence["Trees"]) -> "Trees":
+    def join(parts: Sequence[Trees]) -> Trees:
         parts = [part for part in parts if len(part.sizes)] or parts  # ``none`` suits any width
         return Trees(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
@@ -69,13 +69,13 @@ class Trees(NamedTuple):
     def leaf_values(self) -> NDArray[np.float64]:
         return np.compress(self.feature == LEAF, self.value, axis=0)
 
-    def between(self, first: int, stop: int) -> "Trees":
+    def between(self, first: int, stop: int) -> Trees:
         begin, end = (int(self.sizes[:at].sum()) for at in (first, stop))
         leaves = slice((begin + first) // 2, (end + stop) // 2)
         words = slice(*(int(self.set_sizes[:at].sum()) for at in (first, stop)))
         return self._select(slice(first, stop), slice(begin, end), words, leaves)
 
-    def take(self, trees: NDArray[np.intp]) -> "Trees":
+    def take(self, trees: NDArray[np.intp]) -> Trees:
         def parts_of(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
             own, ends = sizes[trees], sizes.cumsum()[trees]
             return np.asarray(np.arange(own.sum()) + (ends - own.cumsum()).repeat(own))
@@ -84,7 +84,7 @@ class Trees(NamedTuple):
             trees, *map(parts_of, (self.sizes, self.set_sizes, self.sizes // 2 + 1))
         )
 
-    def _select(self, trees: Any, nodes: Any, words: Any, leaves: Any) -> "Trees":
+    def _select(self, trees: Any, nodes: Any, words: Any, leaves: Any) -> Trees:
         spans = [trees] * 2 + [nodes] * 4 + [trees, words] + [nodes] * 2 + [leaves] * 3
         arrays: Sequence[Any] = self
         return Trees._make(array[span] for array, span in zip(arrays, spans, strict=True))
@@ -137,7 +137,7 @@ class Forest:
     def trees_per_round(self) -> int:
         return len(self.baseline) // self.trees.width
 
-    def first_rounds(self, n_rounds: int) -> "Forest":
+    def first_rounds(self, n_rounds: int) -> Forest:
         return replace(self, trees=self.trees.between(0, n_rounds * self.trees_per_round))
 
     def raw_scores(self, backend: Backend, X: Array) -> Array:
@@ -149,7 +149,7 @@ class Forest:
         return find_leaves(backend, X, routes_on(backend, self._routes))
 
     def stages(
-        self, raw: NDArray[np.float64], leaves_of: Callable[["Forest"], NDArray[np.int32]]
+        self, raw: NDArray[np.float64], leaves_of: Callable[[Forest], NDArray[np.int32]]
     ) -> Iterator[NDArray[np.float64]]:
         """New scores [K, N] after each round, from ``raw`` on. The baseline is not added."""
         n_trees, n_rows = self.trees_per_round, raw.shape[1]

@@ -40,7 +40,7 @@ class Grove:
         )
 
     @staticmethod
-    def join(parts: Sequence["Grove"]) -> "Grove":
+    def join(parts: Sequence[Grove]) -> Grove:
         if any(len(part.draws) for part in parts):
             parts = [replace(part, draws=part.drawn_values) for part in parts]
         if any(len(part.inner) for part in parts):  # so that ``split`` finds each tree's lines
@@ -50,7 +50,7 @@ class Grove:
         names = [field.name for field in fields(Grove)]
         return Grove(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
-    def split(self) -> list["Grove"]:
+    def split(self) -> list[Grove]:
         """Each tree, as views."""
         trees, node, word = [], 0, 0
         for tree, size in enumerate(self.sizes.tolist()):

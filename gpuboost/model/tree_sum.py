@@ -37,7 +37,7 @@ class Gains(NamedTuple):
     exponent: int = 0
 
     @staticmethod
-    def join(parts: Sequence["Gains"]) -> "Gains":
+    def join(parts: Sequence[Gains]) -> Gains:
         top = max((part.exponent for part in parts if part.amounts.any()), default=0)
         return Gains(np.concat([np.ldexp(own, exponent - top) for own, exponent in parts]), top)
 
@@ -109,13 +109,13 @@ class TreeSum:
             return sums
         return sums / self.divisor + backend.from_host(self.baseline)[:, None]
 
-    def over_columns(self, columns: NDArray[np.int64]) -> "TreeSum":
+    def over_columns(self, columns: NDArray[np.int64]) -> TreeSum:
         """For a wider matrix, in which feature f is column ``columns[f]``."""
         feature = self.branches.feature
         feature = np.where(feature == LEAF, LEAF, columns[feature]).astype(np.int32)
         return replace(self, branches=self.branches._replace(feature=feature))
 
-    def over_outputs(self, outputs: NDArray[np.int64], n_outputs: int) -> "TreeSum":
+    def over_outputs(self, outputs: NDArray[np.int64], n_outputs: int) -> TreeSum:
         """With leaves of ``n_outputs`` values, of which output k becomes number ``outputs[k]``."""
         own = self.first_outputs.repeat(np.diff(self.leaf_bounds))[:, None] + np.arange(self.width)
         terms, baseline = np.zeros((len(self.terms), n_outputs)), np.zeros(n_outputs)
@@ -124,7 +124,7 @@ class TreeSum:
         return replace(self, terms=terms, baseline=baseline)
 
     @staticmethod
-    def mean(parts: Sequence["TreeSum"], votes: NDArray[np.float64]) -> "TreeSum":
+    def mean(parts: Sequence[TreeSum], votes: NDArray[np.float64]) -> TreeSum:
         """The weighted mean of raw scores, with no link. It has the first of their obstacles."""
         if len({(part.width, part.n_outputs) for part in parts}) > 1:
             widest = max(part.n_outputs for part in parts)

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from gpuboost.backends.base import Backend
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
-
-def operation(
+def operation[**Parameters, Result](
     definition: Callable[Concatenate[Backend, Parameters], Result],
 ) -> Callable[Concatenate[Backend, Parameters], Result]:
     """Run the backend's kernel of the same name if it has one, and ``definition`` if not."""

@@ -22,7 +22,7 @@ class PresentLevels(NamedTuple):
     code: Array
 
     @staticmethod
-    def among(groups: Groups, code: Array) -> "PresentLevels":
+    def among(groups: Groups, code: Array) -> PresentLevels:
         """There must be an entry."""
         backend, xp, keys = groups.backend, groups.backend.xp, groups.owner * CODE_RANGE + code
         order = xp.argsort(keys, stable=False)

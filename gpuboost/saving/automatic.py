@@ -1,7 +1,7 @@
 """GPUBoost: its derived columns, and its members."""
 
 import math
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 
@@ -85,11 +85,10 @@ def _describe_outcome(outcome: Outcome) -> Fields:
 
 
 def _read_outcome(record: Record) -> Outcome:
-    settings = {
-        name: record.integer(name, 0) if kind is int else record.real(name)
-        for name, kind in Member.__annotations__.items()
-    }
+    kinds = get_type_hints(Member).items()
+    member = Member._make(
+        record.integer(name, 0) if kind is int else record.real(name) for name, kind in kinds
+    )
     curve = record.array("curve", float, None)
     record.require(len(curve), "curve must have the first loss")
-    member = Member._make(settings.values())
     return Outcome(member, record.integer("rounds", 0), record.real("weight"), curve)

@@ -4,7 +4,7 @@ import math
 import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from gpuboost.saving.container import FileError
 
 Fields = dict[str, Any]
-Part = TypeVar("Part")
 
 # Each takes about 2 KB of memory, however little of the file it takes.
 MAX_ESTIMATORS = 1_000_000
@@ -21,7 +20,7 @@ MAX_INT32 = 2**31 - 1
 
 @dataclass
 class Writer:
-    describe_estimator: Callable[[Any, "Writer"], Fields]
+    describe_estimator: Callable[[Any, Writer], Fields]
     shared: list[Fields] = field(default_factory=list)
     n_estimators: int = 0
     # Holding each part keeps its id from being used again.
@@ -30,7 +29,7 @@ class Writer:
     def estimator(self, estimator: Any) -> Fields:
         return self.describe_estimator(estimator, self)
 
-    def share(self, part: Part, describe: Callable[[Part, "Writer"], Fields]) -> int:
+    def share[Part](self, part: Part, describe: Callable[[Part, Writer], Fields]) -> int:
         """The place in ``shared`` of something that many members may hold."""
         if id(part) not in self._places:
             self.shared.append(describe(part, self))
@@ -40,8 +39,8 @@ class Writer:
 
 @dataclass
 class Reader:
-    read_estimator: Callable[["Record", int], Any]
-    shared: list["Record"] = field(default_factory=list)
+    read_estimator: Callable[[Record, int], Any]
+    shared: list[Record] = field(default_factory=list)
     n_estimators: int = 0
     made: dict[tuple[int, Any], Any] = field(default_factory=dict)
 
@@ -66,7 +65,7 @@ class Record:
     def has(self, name: str) -> bool:
         return self.fields.get(name) is not None
 
-    def get(self, name: str, kind: type[Part]) -> Part:
+    def get[Part](self, name: str, kind: type[Part]) -> Part:
         value: Part = self.fields.get(name)
         if type(value) is not kind:
             self.require(False, f"{name} must be a {kind.__name__}, not {reprlib.repr(value)}")
@@ -106,10 +105,10 @@ class Record:
             self.require(is_within, f"{name} must be from {low:,} to {high:,}")
         return array
 
-    def record(self, name: str) -> "Record":
+    def record(self, name: str) -> Record:
         return Record(self.fields.get(name), f"{self.where}.{name}", self.reader)
 
-    def records(self, name: str) -> list["Record"]:
+    def records(self, name: str) -> list[Record]:
         listed = enumerate(self.get(name, list))
         return [Record(each, f"{self.where}.{name}[{at}]", self.reader) for at, each in listed]
 
@@ -117,7 +116,7 @@ class Record:
         """If it is a tree, it must hold ``n_trees``."""
         return self.reader.read_estimator(self, n_trees)
 
-    def shared(self, place: Any, read: Callable[["Record"], Part]) -> Part:
+    def shared[Part](self, place: Any, read: Callable[[Record], Part]) -> Part:
         """What ``Writer.share`` put at ``place``. It is read once."""
         made, shared = self.reader.made, self.reader.shared
         self.require(type(place) is int and 0 <= place < len(shared), "no such shared record")

@@ -26,7 +26,7 @@ class Grown(NamedTuple):
     levels: CodeLevels | None = None
 
     @staticmethod
-    def join(batches: Sequence["Grown"]) -> "Grown":
+    def join(batches: Sequence[Grown]) -> Grown:
         """One batch of all their trees, to be laid out. Nodes and labels follow on in order."""
         sizes = np.array([len(batch.nodes) for batch in batches])
         n_trees = np.array([batch.n_trees for batch in batches])
@@ -52,7 +52,7 @@ class Grown(NamedTuple):
         """From sums [labels, any] over each label's rows, to those over its whole leaf."""
         return backend.compiled(_merge_sums)(self.merged_labels(backend), sums)
 
-    def without(self, lines: NDArray[np.int64]) -> "Grown":
+    def without(self, lines: NDArray[np.int64]) -> Grown:
         """The trees with the splits on these lines dropped, and all below them."""
         kept, parent, is_root = self.kept.copy(), self.nodes[:, PARENT], self.nodes[:, DEPTH] == 0
         kept[lines] = False

@@ -26,7 +26,7 @@ class MonotoneSplits(NamedTuple):
     @staticmethod
     def among(
         backend: Backend, by_feature: Array, growth: Growth, parents: Array
-    ) -> "MonotoneSplits | None":
+    ) -> MonotoneSplits | None:
         features = growth.nodes[:, constraints_of(growth).feature_field][parents]
         ids = parents[signs_of(growth, features) != 0]
         if not ids.shape[0]:

@@ -48,7 +48,7 @@ class Line(NamedTuple):
 class Box:
     entry: Entry
     lines: list[Line]
-    children: list["Box"] = field(default_factory=list)
+    children: list[Box] = field(default_factory=list)
     left: float = 0.0
     middle: float = 0.0  # downwards
     width: float = 0.0

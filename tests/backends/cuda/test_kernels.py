@@ -146,7 +146,7 @@ def goes_wrong(job, edit):
     with emulated_gpu(edit=edit), KERNELS.active():
         try:
             job()
-        except (KernelError, AssertionError):
+        except KernelError, AssertionError:
             return True
     return False
 
