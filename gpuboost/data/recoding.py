@@ -46,9 +46,8 @@ def learn_table(
         if is_marked[at] and column.is_ordered:
             column = _held_by(column, slice(None))._replace(is_ordered=False)
         column, is_categorical[at] = _as_levels(column), not column.is_ordered
-        if not column.is_ordered and (rows := weighted_rows()) is not None:
-            column = _held_by(column, rows)
-        levels[at] = find_levels(column)
+        rows = None if column.is_ordered else weighted_rows()
+        levels[at] = find_levels(column if rows is None else _held_by(column, rows))
         return _level_numbers(column, levels[at], refuses_unknown=False)
 
     special = is_marked if source.block is None else is_marked | _may_be_blank(source.block)
@@ -115,10 +114,14 @@ def _held_by(column: Column, rows: RowMask | slice) -> Column:
     return column._replace(masked=column.missing_values() | is_unused)
 
 
+def level_dtype(levels: KnownLevels) -> type[np.floating[Any]]:
+    return np.float32 if len(levels.values) <= _WHOLE_IN_FLOAT32 else np.float64
+
+
 def _level_numbers(column: Column, levels: KnownLevels, refuses_unknown: bool) -> NDArray[Any]:
     """Looks up each entry of the column's dictionary, and never each row."""
     is_present = ~column.missing_values()
-    dtype = np.float32 if len(levels.values) <= _WHOLE_IN_FLOAT32 else np.float64
+    dtype = level_dtype(levels)
     found = map(levels.places().get, column.values[is_present].tolist(), repeat(np.nan))
     numbers = np.full(len(is_present), np.nan, dtype)
     numbers[is_present] = np.fromiter(found, dtype)
