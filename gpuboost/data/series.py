@@ -96,7 +96,7 @@ def _arrow_dictionary(chunked: Any) -> Column:
     elif arrow.types.is_binary_view(entries.type):
         entries = entries.cast(arrow.large_binary())
     if chunked.type.ordered and len(dictionaries) > 1:
-        order = _common_order([each.to_pylist() for each in dictionaries])
+        order = common_order([each.to_pylist() for each in dictionaries])
         ranks = {entry: rank for rank, entry in enumerate(order)}
         codes = np.array([*map(ranks.get, entries.to_pylist()), -1])[codes]
         entries = arrow.chunked_array([order], entries.type)
@@ -105,7 +105,7 @@ def _arrow_dictionary(chunked: Any) -> Column:
     )
 
 
-def _common_order(orders: list[list[Any]]) -> list[Any]:
+def common_order(orders: list[list[Any]]) -> list[Any]:
     sorter: TopologicalSorter[Any] = TopologicalSorter({at: () for own in orders for at in own})
     for order in orders:
         for before, after in pairwise(order):

@@ -1,6 +1,7 @@
 """Opens whatever holds a user's table."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -63,8 +64,19 @@ def open_table(X: Any) -> Source:
     return source
 
 
+def is_dask(value: Any) -> bool:
+    return _is_from_dask(value.__class__)
+
+
+@lru_cache(maxsize=256)
+def _is_from_dask(kind: type) -> bool:
+    return any(base.__module__.startswith("dask.") for base in kind.__mro__)
+
+
 def native_frame(X: Any) -> Any:
     """``X`` as a pandas, polars, Arrow or cuDF frame, or None if it is no frame."""
+    if is_dask(X):  # NumPy would collect it without a word
+        raise TableError(f"A Dask {type(X).__name__} is not taken here: call its compute() first.")
     X = X.to_native() if dependencies.is_narwhals_dataframe(X) else X
     arrow = dependencies.get_pyarrow()
     if arrow is not None and isinstance(X, arrow.RecordBatch):

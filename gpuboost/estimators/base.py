@@ -12,6 +12,7 @@ from gpuboost import progress
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.layout import Array
+from gpuboost.data.sources import is_dask
 from gpuboost.estimators import inputs, parameters
 from gpuboost.estimators.explaining import Explaining
 from gpuboost.estimators.exporting import Exporting
@@ -86,6 +87,12 @@ class Estimator(Explaining, Exporting, ShapValues, BaseEstimator, ABC):  # type:
 
     def _fit_or_restore(self, *arguments: Any, **options: Any) -> Self:
         parameters.check_parameters(vars(self), **self._rules)
+        if any(map(is_dask, (*arguments, *options.values()))):
+            from gpuboost.cluster import fitting  # which imports Dask
+
+            with undone_on_failure(self), progress.watching(self):
+                fitting.fit(self, *arguments, **options)
+            return self
         fallback = Fallback(self, arguments[0], draws_seed=True)
         with fallback.first_try(), undone_on_failure(self), progress.watching(self):
             self._fit(*arguments, **options)

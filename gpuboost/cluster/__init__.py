@@ -1,0 +1,1 @@
+"""Fitting and predicting on Dask arrays and frames."""
