@@ -17,16 +17,18 @@ FEW_ROWS = 30  # at which it is twice that
 STEPS = 1 / 4, 1 / 16, 1 / 64, 1 / 256
 MAX_WEIGHT = 2.0
 
+LossOf = Callable[[Array], float]
+
 
 def blend_weights(
-    start: Array, moves: Sequence[Array], loss_of: Callable[[Array], float]
+    start: Array, moves: Sequence[Array], loss_of: LossOf, ordinary_loss_of: LossOf
 ) -> NDArray[np.float64]:
     """None is negative, which keeps constraints. Their sum is free, which calibrates the scores.
 
     The search compares exact losses on a grid, so it needs no derivative and no solver.
     """
     n_members, equal = len(moves), np.full(len(moves), 1 / len(moves))
-    pull: float = PULL_ROWS * abs(loss_of(blended(start, moves, equal))) / start.shape[1]
+    pull: float = PULL_ROWS * abs(ordinary_loss_of(blended(start, moves, equal))) / start.shape[1]
 
     def cost(weights: NDArray[np.float64]) -> float:
         if weights.min() < 0 or weights.max() > MAX_WEIGHT:
@@ -47,12 +49,12 @@ def blend_weights(
     return weights
 
 
-def share_beyond_chance(before: float, after: float, n_rows: int) -> float:
-    """How much of a move to keep, that took the mean loss of these rows from ``before`` down.
+def share_beyond_chance(fall: float, loss: float, n_rows: int) -> float:
+    """How much of a move to keep, that lowered the mean loss of these rows by ``fall``.
 
     Choosing rounds and weights on the same rows finds some gain even in noise.
     """
-    gain, chance = n_rows * (before - after), CHANCE_ROWS * (1 + FEW_ROWS / n_rows) * after
+    gain, chance = n_rows * fall, CHANCE_ROWS * (1 + FEW_ROWS / n_rows) * loss
     return 1 - chance / gain if gain > chance else 0.0
 
 

@@ -1,5 +1,6 @@
 """Fits the members in turn, and blends them in one forest."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,10 @@ from numpy.typing import NDArray
 from gpuboost import progress
 from gpuboost.auto.blending import blend_weights, blended, share_beyond_chance
 from gpuboost.auto.deriving import Deriver, Freedom
+from gpuboost.auto.judging import Judge, judges_for, mean_reported
 from gpuboost.auto.members import Outcome, Run, boosters_for, run_member, settings_for
 from gpuboost.auto.plan import Plan
-from gpuboost.auto.problem import Held, Problem, first_derivatives
+from gpuboost.auto.problem import Problem, first_derivatives
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import Array
 from gpuboost.ensemble.custom_loss import CustomLoss
@@ -37,7 +39,7 @@ class Fitted(NamedTuple):
 
 
 def fit_blend(problem: Problem, plan: Plan) -> Fitted:
-    held, (gradients, hessian) = Held(problem), first_derivatives(problem)
+    judges, (gradients, hessian) = judges_for(problem), first_derivatives(problem)
     deriver, outputs = _deriver(problem, gradients)
     del gradients
     derived, X, runs = Derived(problem.schema.n_columns), problem.X, list[Run]()
@@ -49,21 +51,25 @@ def fit_blend(problem: Problem, plan: Plan) -> Fitted:
         if deriver is not None:
             if number == plan.n_plain:
                 gains = runs[0].forest.gain_by_feature(len(derived.sources))
-                residuals = held.gradients(_blend(held, runs)[1])[outputs]
+                pairs = zip(judges, _blend(judges, runs)[1], strict=True)
+                residuals = np.vstack([judge.gradients(own) for judge, own in pairs])[outputs]
                 deriver.add_screened(residuals, gains, plan.n_keys)
             derived, X = deriver.derived, deriver.matrix(seed)
         settings = settings_for(problem, derived, plan, member, hessian, seed)
         boosters = boosters_for(problem, X, settings)
-        runs.append(run_member(boosters, member, held, plan.max_rounds, bar.advance))
+        runs.append(run_member(boosters, member, judges, plan.max_rounds, bar.advance))
         del boosters
 
-    (weights, scores), n_boosters = _blend(held, runs), problem.folds.size
-    pairs = zip(runs, weights.tolist(), strict=True)
-    outcomes = tuple(run.outcome._replace(weight=own) for run, own in pairs)
-    forest = _joined([run.forest for run in runs], weights / n_boosters, problem.baseline)
+    (weights, scores), n_boosters = _blend(judges, runs), problem.folds.size
+    outcomes = tuple(
+        run.outcome._replace(weight=math.fsum(own) / len(own))
+        for run, own in zip(runs, weights, strict=True)
+    )
+    forest = _joined(runs, weights / n_boosters, problem)
+    losses = [[judge.loss_of(own)] for judge, own in zip(judges, scores, strict=True)]
     if forest.trees.feature.max() < derived.n_sources + len(derived.parts):
         derived = derived._replace(lookups=())
-    return Fitted(forest, derived, outcomes, n_boosters, held.loss_of(scores))
+    return Fitted(forest, derived, outcomes, n_boosters, float(mean_reported(judges, losses)[0]))
 
 
 def _deriver(problem: Problem, gradients: list[Array]) -> tuple[Deriver | None, list[int]]:
@@ -81,25 +87,31 @@ def _deriver(problem: Problem, gradients: list[Array]) -> tuple[Deriver | None, 
     return Deriver(backend, *table, freedom, problem.folds, targets, by_row), outputs
 
 
-def _blend(held: Held, runs: list[Run]) -> tuple[NDArray[np.float64], Array]:
-    """The members' weights, and the held rows' scores under them."""
-    moves = [run.move for run in runs]
-    weights = blend_weights(held.start, moves, held.loss_of)
-    if not isinstance(held.loss, CustomLoss):  # whose values need not be 0 at best
-        before, after = map(held.loss_of, (held.start, blended(held.start, moves, weights)))
-        weights *= share_beyond_chance(before, after, held.y.shape[1])
-    return weights, blended(held.start, moves, weights)
+def _blend(judges: list[Judge], runs: list[Run]) -> tuple[NDArray[np.float64], list[Array]]:
+    """The weights [members, judges], and each judge's scores under them."""
+    columns, scores = [], []
+    for at, judge in enumerate(judges):
+        start, moves = judge.start, [run.moves[at] for run in runs]
+        weights = blend_weights(start, moves, judge.loss_of, judge.ordinary_loss_of)
+        if not isinstance(judge.loss, CustomLoss):  # whose values need not be 0 at best
+            raw = blended(start, moves, weights)
+            fall = judge.loss_of(start) - judge.loss_of(raw)
+            weights *= share_beyond_chance(fall, judge.ordinary_loss_of(raw), start.shape[1])
+        columns.append(weights)
+        scores.append(blended(start, moves, weights))
+    return np.column_stack(columns), scores
 
 
-def _joined(
-    forests: list[Forest], factors: NDArray[np.float64], baseline: NDArray[np.float64]
-) -> Forest:
-    unit, parts = forests[0].gain_unit, []
-    for forest, factor in zip(forests, factors.tolist(), strict=True):
-        trees, ratio = forest.trees, unit / (forest.gain_unit or 1.0)
-        if factor:
-            parts.append(
-                trees._replace(value=trees.value * factor, gain=trees.gain * ratio * ratio)
-            )
+def _joined(runs: list[Run], factors: NDArray[np.float64], problem: Problem) -> Forest:
+    """An output's trees have no value and no gain in the rounds that its judge does not keep."""
+    unit, parts, n_outputs = runs[0].forest.gain_unit, [], len(problem.baseline)
+    for run, own in zip(runs, factors, strict=True):
+        trees, ratio = run.forest.trees, unit / (run.forest.gain_unit or 1.0)
+        if own.any():
+            by_round = own * (np.arange(run.outcome.n_rounds)[:, None] < run.n_rounds)
+            shape = len(by_round), problem.folds.size, n_outputs
+            by_node = np.broadcast_to(by_round[:, None], shape).ravel().repeat(trees.sizes)
+            gain = np.where(by_node > 0, trees.gain * ratio * ratio, 0.0)
+            parts.append(trees._replace(value=trees.value * by_node, gain=gain))
     trees = Trees.join([Trees.none(), *parts])
-    return Forest(trees if len(trees.sizes) else Trees.bare(len(baseline)), baseline, unit)
+    return Forest(trees if len(trees.sizes) else Trees.bare(n_outputs), problem.baseline, unit)

@@ -1,4 +1,4 @@
-"""What a fit is given, and the rows by which it judges itself."""
+"""What a fit is given."""
 
 import math
 from typing import NamedTuple
@@ -33,35 +33,7 @@ class Problem(NamedTuple):
     seed: int
 
 
-class Held:
-    """The rows that some booster holds out."""
-
-    def __init__(self, problem: Problem) -> None:
-        backend, loss, y, weights, _ = problem.training
-        xp, rows = backend.xp, backend.from_host(problem.folds.held_rows)
-        self.backend, self.y = backend, xp.take(y, rows, axis=1)
-        self.weights = None if weights is None else weights[rows]
-        self.start = xp.take(problem.start, rows, axis=1)
-        self.loss = _ready(backend, loss, self.start, self.y, self.weights)
-        self._scorer = self.loss.scorer(backend, self.y, self.weights)
-
-    def loss_of(self, raw: Array) -> float:
-        if math.isnan(loss := self._scorer.mean_losses(raw)[0]):
-            raise ValueError(
-                "A custom loss must return each row's loss as well as its gradient and hessian, "
-                "since the fit stops and blends by that."
-            )
-        return loss
-
-    def gradients(self, raw: Array) -> NDArray[np.float64]:
-        """Weighted."""
-        derivatives = Derivatives(self.backend, self.loss, self.y, True, False)
-        derivatives.update(raw, 1.0)
-        weights = 1.0 if self.weights is None else self.weights
-        return self.backend.to_host(derivatives.gradients * weights)
-
-
-def _ready(backend: Backend, loss: Loss, raw: Array, y: Array, weights: Array | None) -> Loss:
+def ready_loss(backend: Backend, loss: Loss, raw: Array, y: Array, weights: Array | None) -> Loss:
     loss = loss.for_rows(backend, y, weights)
     loss.start_round(backend, raw, y, weights)
     return loss
@@ -73,7 +45,7 @@ def first_derivatives(problem: Problem) -> tuple[list[Array], float]:
     xp, n_rows = backend.xp, problem.folds.n_training
     own_y, raw = (xp.asarray(each[:, :n_rows], copy=True) for each in (y, problem.start))
     own_weights = None if weights is None else weights[:n_rows]
-    own = _ready(backend, loss, raw, own_y, own_weights)
+    own = ready_loss(backend, loss, raw, own_y, own_weights)
     derivatives = Derivatives(backend, own, own_y, True, weights is not None)
     derivatives.update(raw, 1.0 if own_weights is None else own_weights[None, :])
     hessian = math.fsum(derivatives.split_hessian_totals()) / (n_rows * loss.n_outputs)

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpuboost as gb
-from gpuboost.auto import plan
+from gpuboost.auto import fitting, plan
 from gpuboost.estimators import automatic_fit
 
 from ..estimators.every import answers, assert_same, public_state
@@ -89,6 +89,36 @@ def test_no_tree_or_statistic_learns_from_validation_targets():
         return fitted.forest_.trees.value / member["weight"]
 
     assert_allclose(leaves(NEW_Y), leaves(NEW_Y + np.arange(200) % 3), rtol=1e-14)
+
+
+def test_a_wild_validation_target_moves_no_threshold(monkeypatch):
+    monkeypatch.setattr(fitting, "share_beyond_chance", lambda *_: 1.0)
+
+    def thresholds(y_val):
+        fitted = boost(X, Y, effort=1, arguments={"X_val": NEW_X, "y_val": y_val})
+        return fitted.forest_.trees.threshold
+
+    assert_same_bits(thresholds(np.where(NEW_Y.max() == NEW_Y, 1000, NEW_Y)), thresholds(NEW_Y))
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "huber"])
+def test_the_unit_of_y_does_not_matter(loss):
+    small, usual, large = (
+        boost(X[:300], Y[:300] * unit, loss=loss, effort=1).predict(NEW_X) / unit
+        for unit in (2.0**-700, 1.0, 2.0**700)
+    )
+    assert_allclose([small, large], [usual, usual])
+    assert usual.std() > 0
+
+
+def test_the_score_of_several_outputs_is_their_mean_loss():
+    def outputs(table, y):
+        return np.column_stack([y, 50 * table["price"].fillna(0), np.arange(len(y)) % 2])
+
+    new_y = outputs(NEW_X, NEW_Y)
+    fitted = boost(X, outputs(X, Y), arguments={"X_val": NEW_X, "y_val": new_y})
+    errors = (fitted.predict(NEW_X) - new_y) ** 2
+    assert fitted.oof_score_ == pytest.approx(errors.mean(), rel=1e-12)
 
 
 def test_rows_of_no_weight_and_the_unit_of_weights_do_not_matter():

@@ -45,6 +45,44 @@ def test_groups_keep_the_score_honest():
     assert boost(X, y, effort=1, arguments={"groups": patient}).oof_score_ > 0.8 * y.var()
 
 
+def slope(n_rows=400):
+    """A table, the noiseless target, and noise."""
+    table = np.random.default_rng(0).normal(size=(n_rows, 4))
+    return table[:, :3], table[:, 0], table[:, 3]
+
+
+def test_a_large_noisy_output_does_not_drown_a_small_one():
+    X, signal, noise = slope()
+    predicted = boost(X, np.column_stack([signal, 1000 * noise]), effort=1).predict(X)
+    assert rmse(predicted[:, 0], signal) < 0.1
+    assert np.ptp(predicted[:, 1]) == 0
+
+
+def test_labels_of_noise_do_not_drown_another():
+    X, signal, _ = slope()
+    labels = np.column_stack([signal > 0, np.random.default_rng(1).integers(2, size=(400, 4))])
+    shares = boost(X, labels, effort=1).predict_proba(X)
+    assert log_loss(labels[:, 0], shares[:, 0]) < 0.05
+    assert shares[:, 1:].std(axis=0).max() < 0.02
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_probabilities_that_differ_little_are_learned(n_classes):
+    X, signal, _ = slope()
+    y = np.exp(signal[:, None] * np.arange(n_classes) / 20)
+    y /= y.sum(axis=1, keepdims=True)
+    model = gb.GPUBoostClassifier(loss="cross_entropy", effort=1, random_state=0).fit(X, y)
+    assert rmse(model.predict_proba(X), y) < 0.2 * y.std()
+    assert model.oof_score_ == pytest.approx(-(y * np.log(y)).sum(axis=1).mean(), rel=1e-4)
+
+
+@pytest.mark.parametrize("loss", ["absolute_error", "huber"])
+def test_robust_losses_ignore_a_wild_target(loss):
+    X, signal, noise = slope()
+    y = signal + noise / 2 + 1e9 * (np.arange(400) == 3)
+    assert rmse(boost(X, y, loss=loss, effort=2).predict(X), signal) < 0.3
+
+
 def test_the_manuals_example_runs():
     failed, attempted = doctest.testfile(str(ROOT / "docs/automatic.md"), module_relative=False)
     assert failed == 0 < attempted

@@ -18,6 +18,8 @@ CASES = {
     "groups": (Y, {"loss": "huber", "arguments": {"groups": np.arange(len(Y)) // 7}}),
     "quantiles": (Y, {"loss": "quantile", "alpha": [0.8, 0.2], "effort": 2}),
     "validated": (Y, {"arguments": {"X_val": NEW_X, "y_val": NEW_Y}, "effort": 5}),
+    "outputs": (np.column_stack([Y, -(Y**2)]), {"loss": "huber"}),
+    "rates": (1 / (1 + np.exp(Y / 9)), {"loss": "cross_entropy"}),
     "offsets": (np.exp(Y / 4), {"loss": "poisson", "arguments": {"offset": WEIGHTS / 9}}),
 }
 

@@ -78,7 +78,11 @@ def test_screening_finds_a_pair_and_nothing_in_noise(has_effect):
 def test_blending_finds_the_weights_and_makes_none_negative():
     moves = list(RANDOM(0).normal(size=(3, 1, 5000)))
     y = 0.3 * moves[0] + 1.1 * moves[1] - 0.5 * moves[2]
-    weights = blend_weights(np.zeros_like(y), moves, lambda raw: np.mean((raw - y) ** 2))
+
+    def loss_of(raw):
+        return np.mean((raw - y) ** 2)
+
+    weights = blend_weights(np.zeros_like(y), moves, loss_of, loss_of)
     assert_allclose(weights, [0.3, 1.1, 0], atol=0.02)
     assert weights[2] == 0
 
