@@ -6,6 +6,7 @@ from itertools import permutations
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import rankdata
 
 from gpuboost.backends.layout import Array
 
@@ -49,13 +50,26 @@ def blend_weights(
     return weights
 
 
-def share_beyond_chance(fall: float, loss: float, n_rows: int) -> float:
+def share_beyond_chance(fall: float, loss: float, agreement: float, n_rows: int) -> float:
     """How much of a move to keep, that lowered the mean loss of these rows by ``fall``.
 
-    Choosing rounds and weights on the same rows finds some gain even in noise.
+    Choosing rounds and weights on the same rows finds some gain even in noise. A drift or one
+    heavy row can dwarf a real gain, but not the move's ``agreement`` with the errors.
     """
-    gain, chance = n_rows * fall, CHANCE_ROWS * (1 + FEW_ROWS / n_rows) * loss
+    gain = n_rows * max(fall, loss * max(agreement, 0.0) * agreement / 2)
+    chance = CHANCE_ROWS * (1 + FEW_ROWS / n_rows) * loss
     return 1 - chance / gain if gain > chance else 0.0
+
+
+def rank_agreement(moves: NDArray[np.float64], wanted: NDArray[np.float64]) -> float:
+    """Spearman's correlation, in the mean over the lines."""
+    found, middle = [], (moves.shape[1] + 1) / 2
+    for one, other in zip(
+        rankdata(moves, axis=1) - middle, rankdata(wanted, axis=1) - middle, strict=True
+    ):
+        spread = math.sqrt(math.fsum(one * one) * math.fsum(other * other))
+        found.append(math.fsum(one * other) / spread if spread else 0.0)
+    return math.fsum(found) / len(found)
 
 
 def blended(start: Array, moves: Sequence[Array], weights: NDArray[np.float64]) -> Array:

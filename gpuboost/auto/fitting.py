@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost import progress
-from gpuboost.auto.blending import blend_weights, blended, share_beyond_chance
+from gpuboost.auto.blending import blend_weights, blended, rank_agreement, share_beyond_chance
 from gpuboost.auto.deriving import Deriver, Freedom
 from gpuboost.auto.judging import Judge, judges_for, mean_reported
 from gpuboost.auto.members import Outcome, Run, boosters_for, run_member, settings_for
@@ -96,7 +96,9 @@ def _blend(judges: list[Judge], runs: list[Run]) -> tuple[NDArray[np.float64], l
         if not isinstance(judge.loss, CustomLoss):  # whose values need not be 0 at best
             raw = blended(start, moves, weights)
             fall = judge.loss_of(start) - judge.loss_of(raw)
-            weights *= share_beyond_chance(fall, judge.ordinary_loss_of(raw), start.shape[1])
+            agreement = rank_agreement(judge.backend.to_host(raw - start), -judge.gradients(start))
+            loss, n_rows = judge.ordinary_loss_of(raw), start.shape[1]
+            weights *= share_beyond_chance(fall, loss, agreement, n_rows)
         columns.append(weights)
         scores.append(blended(start, moves, weights))
     return np.column_stack(columns), scores

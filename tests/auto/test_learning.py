@@ -37,6 +37,15 @@ def test_noise_and_an_id_column_teach_nothing(n_rows, seed):
     assert rmse(predicted, values[n_rows:]) < 1.01 * rmse(values[:n_rows].mean(), values[n_rows:])
 
 
+def test_validation_rows_whose_level_has_drifted_still_show_the_signal():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(800, 3))
+    X[700:] = -X[600:700]  # so that the trees' mean move over these rows is about 0
+    y = X[:, 0] + random.normal(size=800) / 4
+    model = boost(X[:600], y[:600], effort=1, arguments={"X_val": X[600:], "y_val": y[600:] + 10})
+    assert rmse(model.predict(X[600:]), X[600:, 0]) < 0.5 * X[600:, 0].std()
+
+
 def test_groups_keep_the_score_honest():
     random = np.random.default_rng(0)
     patient = np.arange(600) // 10

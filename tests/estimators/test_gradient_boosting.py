@@ -104,7 +104,10 @@ def test_members_are_scikit_learns(n_classes, weighted):
     for own, other in zip(ours.estimators_.flat, theirs.estimators_.flat, strict=True):
         assert export_text(own) == export_text(other)
         assert_allclose(own.feature_importances_, other.feature_importances_, atol=1e-12)
-        for name in ("value", "n_node_samples", "weighted_n_node_samples"):
+        # scikit-learn's classifier leaves the values of splits at 0.
+        nodes = own.tree_.children_left < 0 if n_classes else slice(None)
+        assert_allclose(own.tree_.value[nodes], other.tree_.value[nodes], atol=1e-12)
+        for name in ("n_node_samples", "weighted_n_node_samples"):
             assert_allclose(getattr(own.tree_, name), getattr(other.tree_, name), atol=1e-12)
     method = "predict_proba" if n_classes else "predict"
     assert_allclose(getattr(ours.init_, method)(X), getattr(theirs.init_, method)(X))

@@ -55,9 +55,9 @@ def test_partial_dependence_is_the_mean_prediction_with_a_column_set(name):
 
 
 def test_a_trees_own_method_agrees_where_one_column_decides():
-    y = X["variety"].isin(KINDS[:1]) + 2 * X["variety"].isna()
-    tree, grid = gb.DecisionTreeRegressor().fit(X, y), {"variety": GRIDS["variety"]}
-    found = partial_dependence(tree, X, ["variety"], custom_values=grid, method="recursion")
+    y = (X["rain"] > 0) + 2 * X["rain"].isna()
+    tree, grid = gb.DecisionTreeRegressor().fit(X, y), {"rain": [1.0, -1.0, np.nan]}
+    found = partial_dependence(tree, X, ["rain"], custom_values=grid, method="recursion")
     assert_array_equal(found["average"], [[1, 0, 2]])
 
 
