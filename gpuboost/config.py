@@ -8,6 +8,8 @@ from typing import Literal
 Kernels = bool | Literal["auto"]
 
 kernel_setting: ContextVar[Kernels] = ContextVar("kernels", default="auto")
+# What ``n_jobs=None`` means, where it is not every core.
+default_threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 @contextmanager

@@ -5,10 +5,12 @@ from typing import Any
 
 from distributed import Client, get_client
 
-from gpuboost.data.sources import is_dask
+from gpuboost.cluster.forests import fit_forest
+from gpuboost.cluster.parts import require_dask_table
+from gpuboost.estimators.independent import Independent
 
 # Each is called as fitter(estimator, client, X, y, sample_weight, **options).
-FITTERS: dict[type, Callable[..., None]] = {}
+FITTERS: dict[type, Callable[..., None]] = {Independent: fit_forest}
 
 
 def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, **options: Any) -> None:
@@ -19,12 +21,7 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, **options: Any) -> N
             f"{type(estimator).__name__} cannot be fitted on Dask collections. "
             "If the table fits in this process, call compute() on them first."
         )
-    if not is_dask(X):
-        given = {"y": y, "sample_weight": sample_weight, **options}
-        name = next(name for name, value in given.items() if is_dask(value))
-        raise TypeError(
-            f"{name} is a Dask collection, but X is not. Make X one, or call {name}.compute()."
-        )
+    require_dask_table(X, {"y": y, "sample_weight": sample_weight, **options})
     fitter(estimator, _current_client(), X, y, sample_weight, **options)
 
 

@@ -11,7 +11,9 @@ import dask.dataframe as dd
 import numpy as np
 from dask.dataframe.dispatch import concat
 from dask.delayed import Delayed, delayed
+from distributed import get_client
 
+from gpuboost.cluster import waiting
 from gpuboost.data.columns import TableError
 from gpuboost.data.sources import is_dask
 from gpuboost.data.sparse_tables import is_sparse
@@ -31,7 +33,7 @@ def parts_of(X: Any, **columns: Any) -> list[Delayed]:
     blocks = {"X": blocks_of(X, "X")}
     lengths, n_parts = known_lengths(X), len(blocks["X"])
     for name, column in columns.items():
-        if column is None or np.isscalar(column):
+        if is_constant(column):
             blocks[name] = [column] * n_parts
             continue
         if is_dask(column):
@@ -47,6 +49,19 @@ def parts_of(X: Any, **columns: Any) -> list[Delayed]:
         delayed(_part)(number, list(blocks), *own)
         for number, own in enumerate(zip(*blocks.values(), strict=True))
     ]
+
+
+def require_dask_table(X: Any, others: dict[str, Any]) -> None:
+    """For a call in which something is a Dask collection."""
+    if not is_dask(X):
+        name = next(name for name, value in others.items() if is_dask(value))
+        raise TypeError(
+            f"{name} is a Dask collection, but X is not. Make X one, or call {name}.compute()."
+        )
+
+
+def is_constant(column: Any) -> bool:
+    return column is None or bool(np.isscalar(column))
 
 
 def blocks_of(collection: Any, name: str) -> list[Delayed]:
@@ -75,7 +90,12 @@ def join(blocks: Sequence[Any]) -> Any:
 
 
 def _count_rows(blocks: list[Delayed]) -> tuple[int, ...]:
-    return tuple(dask.compute(*(block.shape[0] for block in blocks)))
+    counts = [delayed(len)(block) for block in blocks]
+    try:
+        client = get_client()
+    except ValueError:  # prediction needs none
+        return tuple(dask.compute(*counts))
+    return tuple(waiting.compute(client, counts))
 
 
 def _spans(lengths: Sequence[int]) -> list[tuple[int, int]]:
@@ -119,7 +139,7 @@ def _part(number: int, names: list[str], *blocks: Any) -> Part:
     for name, block in part.items():
         if is_sparse(block):
             raise TableError(f"{name} has sparse partitions, which are not supported on Dask.")
-        if not (block is None or np.isscalar(block)) and len(block) != len(part["X"]):
+        if not is_constant(block) and len(block) != len(part["X"]):
             raise ValueError(
                 f"Partition {number} of X has {len(part['X'])} rows, but that of {name} has "
                 f"{len(block)}. Take both from one frame, or make them arrays of known chunk sizes."

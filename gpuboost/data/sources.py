@@ -1,6 +1,6 @@
 """Opens whatever holds a user's table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -32,13 +32,17 @@ class Source(NamedTuple):
 
     @property
     def names(self) -> Names | None:
-        """The labels as plain data."""
-        if self.labels is None:
-            return None
-        return tuple(
-            int(each) if type(each) is not str and isinstance(each, Integral) else str(each)
-            for each in self.labels
-        )
+        return plain_names(self.labels)
+
+
+def plain_names(labels: Iterable[Any] | None) -> Names | None:
+    """A frame's column labels as plain data."""
+    if labels is None:
+        return None
+    return tuple(
+        int(each) if type(each) is not str and isinstance(each, Integral) else str(each)
+        for each in labels
+    )
 
 
 def open_table(X: Any) -> Source:

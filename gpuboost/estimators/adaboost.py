@@ -120,7 +120,7 @@ class _AdaBoost(AdaBoostCurves, meta.MetaEstimator):
         self.estimator_weights_ = np.concatenate([rounds.votes, np.zeros(n_unused)])
         self.estimator_errors_ = np.concatenate([rounds.errors, np.ones(n_unused)])
         self._note_rounds(rounds)
-        self._finish_fit(backend)
+        self._finish_fit(backend.name)
 
 
 @documented(shared=_SHARED)

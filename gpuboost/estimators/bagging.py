@@ -20,8 +20,11 @@ from gpuboost.ensemble.sampling import Sampling, member_columns
 from gpuboost.estimators import clones, inputs, members, meta, parameters, routing, tree_sums, trees
 from gpuboost.estimators.base import Estimator, documented
 from gpuboost.estimators.cart import Prepared
+from gpuboost.estimators.independent import Findings, Independent, Share
 from gpuboost.estimators.labels import Classifier
+from gpuboost.estimators.lazy import minding_dask
 from gpuboost.estimators.notices import warn
+from gpuboost.estimators.outputs import Classes
 from gpuboost.estimators.placement import labels_of
 from gpuboost.formulas.elementary import log
 from gpuboost.model.branches import routes_on
@@ -53,11 +56,13 @@ _SHARED = f"""n_estimators : int, default=10
         The rows and the columns that each member drew.
     oob_score_ : float"""
 _COUNT = parameters.either(parameters.integer(1, inputs.MAX_ROWS), parameters.FRACTION)
+# The attribute that holds the means, the metric, and the predictions that it compares to y.
+_OutOfBag = tuple[dict[str, Array], Callable[..., float], Array]
 
 
-class _Bagging(meta.MetaEstimator):
+class _Bagging(Independent, meta.MetaEstimator):
     estimators_features_: list[NDArray[np.int64]]
-    _bags: list[tuple[Sampling, int]]  # each member's way of drawing rows, and its seed
+    _bags: list[tuple[Any, int]]  # each member's Sampling, and its seed
     _rules: ClassVar = meta.MetaEstimator._rules | {
         "max_samples": parameters.either(_COUNT, parameters.NONE),
         "max_features": _COUNT,
@@ -105,52 +110,71 @@ class _Bagging(meta.MetaEstimator):
         return routing.router(self, self._given_estimator())
 
     @abstractmethod
-    def _check_targets(self, y: Any, n_rows: int) -> list[Array]: ...
-
-    @abstractmethod
     def _member_values(self, member: Any, X: Any, **metadata: Any) -> NDArray[np.float64]:
         """[N, V]: what is averaged over the members."""
 
     @abstractmethod
-    def _note_out_of_bag(
-        self, means: Array, is_scored: Array
-    ) -> tuple[Callable[..., float], Array]:
-        """Store the means [N, V]. Returns the metric, and the predictions that it compares to y."""
+    def _read_out_of_bag(self, means: Array, is_scored: Array) -> _OutOfBag: ...
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, **fit_params: Any) -> None:
+    def _start_fit(
+        self, sample_weight: Any, fit_params: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
         self._check_combinations(sample_weight)
         metadata, kept = routing.routed(self, "fit", fit_params), members.kept_by_warm_start(self)
         self._choose_template(kept)
-        X = self._check_table(X, fitting=not kept, sample_weight=sample_weight)
-        template = self.estimator_
-        y, seeds = self._check_targets(y, X.shape[0]), self._seeds(len(kept))
-        features = self._draw_features(seeds, X.shape[1])
-        are_own = self._joined is not None
-        with template._backend_for(X, len(seeds)) if are_own else HostBackend() as backend:
-            if are_own:
-                data = template._prepare(backend, X, y, sample_weight, None)
-            else:
-                data = self._host_data(backend, X, y, sample_weight)
-            if kept:
-                members.check_same_outputs(self, len(y), data.classes)
-            self._note_classes(data.classes)
-            self.n_outputs_ = len(y)
-            n_draws = members.resolve_draws(
-                backend, self.max_samples, X.shape[0], data.weights, data.weight_exponent
+        return kept, metadata
+
+    def _members_backend(self, X: Any, n_members: int) -> Backend:
+        if self._joined is None:
+            return HostBackend()
+        return self.estimator_._backend_for(X, n_members)  # type: ignore[no-any-return]
+
+    def _prepare_members(
+        self, backend: Backend, X: Any, y: list[Array], sample_weight: Any, resumed: bool
+    ) -> tuple[Prepared | meta.HostData, Findings]:
+        if self.max_features > X.shape[1]:
+            raise ValueError(
+                f"max_features must be <= n_features={X.shape[1]}; got {self.max_features}."
             )
-            sampling = self._sampling(backend, data, n_draws)
-            if are_own:
-                new = self._grow(backend, data, sampling, seeds, features) if len(seeds) else []
-            else:
-                new = clones.fit_clones(self, data, sampling, seeds, features, metadata)
-            self.estimators_ = kept + new
-            self.estimators_features_ = [*(self.estimators_features_ if kept else ()), *features]
-            self._bags = (self._bags if kept else []) + [(sampling, s) for s in seeds.tolist()]
-            for name in members.OUT_OF_BAG:
-                self.__dict__.pop(name, None)
-            if self.oob_score:
-                self._score_out_of_bag(backend, data, sampling, seeds)
-        self._finish_fit(backend)
+        if self._joined is None:
+            data = self._host_data(backend, X, y, sample_weight)
+        else:
+            data = self.estimator_._prepare(backend, X, y, sample_weight, None)
+        if resumed:
+            members.check_same_outputs(self, len(y), data.classes)
+        n_draws = members.resolve_draws(
+            backend, self.max_samples, X.shape[0], data.weights, data.weight_exponent
+        )
+        sampling = self._sampling(backend, data, n_draws)
+        return data, Findings(sampling, X.shape[0], len(y), data.classes)
+
+    def _fit_members(
+        self, backend: Backend, data: Any, found: Findings, share: Share, metadata: dict[str, Any]
+    ) -> list[Any]:
+        sampling: Any = found.sampling
+        given = data, sampling, share.seeds, self._draw_features(share.seeds)
+        if self._joined is None:
+            return clones.fit_clones(self, *given, metadata)
+        return self._grow(backend, *given)
+
+    def _add_members(
+        self, kept: list[Any], new: list[Any], found: Findings, share: Share, device: str
+    ) -> None:
+        self._note_classes(found.classes)
+        self.n_outputs_ = found.n_outputs
+        seeds, features = share.seeds.tolist(), self._draw_features(share.seeds)
+        if self._joined is not None:
+            classes, self.estimator_._schema = _numbered(found.classes), self._schema
+            new = [
+                self.estimator_.member(seed, tree, self._schema.select(own), classes)
+                for seed, tree, own in zip(seeds, new, features, strict=True)
+            ]
+        self.estimators_ = kept + new
+        self.estimators_features_ = [*(self.estimators_features_ if kept else ()), *features]
+        self._bags = (self._bags if kept else []) + [(found.sampling, seed) for seed in seeds]
+        for name in members.OUT_OF_BAG:
+            self.__dict__.pop(name, None)
+        self._finish_fit(device)
 
     def _check_combinations(self, sample_weight: Any) -> None:
         if self.oob_score and (self.warm_start or not self.bootstrap):
@@ -161,11 +185,8 @@ class _Bagging(meta.MetaEstimator):
                 "bootstrap=True: weights only decide which rows are drawn, each at most once."
             )
 
-    def _draw_features(self, seeds: Array, n_features: int) -> NDArray[np.int64]:
-        if self.max_features > n_features:
-            raise ValueError(
-                f"max_features must be <= n_features={n_features}; got {self.max_features}."
-            )
+    def _draw_features(self, seeds: Array) -> NDArray[np.int64]:
+        n_features = self.n_features_in_
         n_drawn = parameters.resolve_max_features(self.max_features, n_features)
         return member_columns(seeds, n_features, n_drawn, self.bootstrap_features)
 
@@ -183,8 +204,7 @@ class _Bagging(meta.MetaEstimator):
         self, backend: Backend, data: Prepared, sampling: Sampling, seeds: Array, features: Array
     ) -> list[Any]:
         template, n_drawn = self.estimator_, features.shape[1]
-        # Like any other member, a tree knows the classes by their numbers.
-        classes = None if data.classes is None else [np.arange(self.n_classes_)]
+        classes = _numbered(data.classes)
 
         def weigher(worker: Backend) -> Callable[[int], Array]:
             counts_of = sampling.on(worker).counts
@@ -199,28 +219,22 @@ class _Bagging(meta.MetaEstimator):
         settings = template._settings(sampling.n_rows, n_drawn)
         is_whole = n_drawn == data.X.shape[1] and not self.bootstrap_features
         columns: Any = {} if is_whole else {"features": features}
-        grown = grow_members(
+        return grow_members(
             backend, data.ranks, data.outputs, settings, seeds, weigher, report=report, **columns
         )
-        return [
-            template.member(seed, tree, self._schema.select(own), classes)
-            for seed, tree, own in zip(seeds.tolist(), grown, features, strict=True)
-        ]
 
-    def _score_out_of_bag(
-        self, backend: Backend, data: Prepared | meta.HostData, sampling: Sampling, seeds: Array
-    ) -> None:
-        bags = map(sampling.on(backend).counts, seeds.tolist())
+    def _out_of_bag(self, backend: Backend, data: Any, found: Findings) -> dict[str, Any]:
+        sampling, seeds = self._bags[0][0], [seed for _, seed in self._bags]
+        bags = map(sampling.on(backend).counts, seeds)
         if self._joined is None:
             width = self.n_classes_ if is_classifier(self) else self.n_outputs_
             means, is_scored = clones.out_of_bag_means(self, data.X, bags, width)
         else:
             means, is_scored = out_of_bag_means(backend, data.X, self._routes(self._joined), bags)
         y = np.ldexp(backend.to_host(data.outputs.values).T, data.outputs.exponent)
-        metric, predicted = self._note_out_of_bag(means, is_scored)
-        self.oob_score_ = members.score_out_of_bag(
-            metric, y, predicted, is_scored, sampling.weights
-        )
+        attributes, metric, predicted = self._read_out_of_bag(means, is_scored)
+        score = members.score_out_of_bag(metric, y, predicted, is_scored, sampling.weights)
+        return attributes | {"oob_score_": score}
 
     def _routes(self, joined: members.Joined) -> Routes:
         columns = self.estimators_features_[: len(self.estimators_)]
@@ -247,6 +261,11 @@ class _Bagging(meta.MetaEstimator):
 
         cost = (0, 0) if routes is None else (int(routes.depths.sum()), routes.width)
         return self._run(X, *cost, job)
+
+
+def _numbered(classes: Classes | None) -> Classes | None:
+    """Like any other member, a tree knows the classes by their numbers."""
+    return None if classes is None else [np.arange(len(classes[0]))]
 
 
 def _members_decide(ensemble: Any) -> bool:
@@ -304,6 +323,7 @@ class BaggingClassifier(Classifier, _Bagging):
         return self._run(X, 0, 0, job)
 
     @available_if(_members_decide)  # type: ignore[untyped-decorator]
+    @minding_dask
     def decision_function(self, X: Any, **params: Any) -> Array:
         """The mean of the members' ``decision_function``."""
 
@@ -330,11 +350,9 @@ class BaggingClassifier(Classifier, _Bagging):
         method = routing.serving(member, "predict_proba")
         return meta.probabilities_of(member, method, X, np.arange(self.n_classes_), **metadata)
 
-    def _note_out_of_bag(
-        self, means: Array, is_scored: Array
-    ) -> tuple[Callable[..., float], Array]:
-        self.oob_decision_function_ = np.where(is_scored[:, None], means, np.nan)
-        return accuracy_score, means.argmax(axis=1)
+    def _read_out_of_bag(self, means: Array, is_scored: Array) -> _OutOfBag:
+        shares = np.where(is_scored[:, None], means, np.nan)
+        return {"oob_decision_function_": shares}, accuracy_score, means.argmax(axis=1)
 
 
 @documented(shared=_SHARED)
@@ -371,11 +389,8 @@ class BaggingRegressor(RegressorMixin, _Bagging):  # type: ignore[misc]
     def _member_values(self, member: Any, X: Any, **metadata: Any) -> NDArray[np.float64]:
         return np.asarray(member.predict(X, **metadata), np.float64).reshape(X.shape[0], -1)
 
-    def _note_out_of_bag(
-        self, means: Array, is_scored: Array
-    ) -> tuple[Callable[..., float], Array]:
-        self.oob_prediction_ = self._squeezed(means)
-        return r2_score, means
+    def _read_out_of_bag(self, means: Array, is_scored: Array) -> _OutOfBag:
+        return {"oob_prediction_": self._squeezed(means)}, r2_score, means
 
     def _squeezed(self, means: Array) -> Array:
         return means[:, 0] if means.shape[1] == 1 else means

@@ -13,7 +13,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.layout import Array
 from gpuboost.data.sources import is_dask
-from gpuboost.estimators import inputs, parameters
+from gpuboost.estimators import inputs, lazy, parameters
 from gpuboost.estimators.explaining import Explaining
 from gpuboost.estimators.exporting import Exporting
 from gpuboost.estimators.placement import deliver, predicting_backend
@@ -36,6 +36,10 @@ def documented(**sections: str) -> Callable[[Any], Any]:
 class Estimator(Explaining, Exporting, ShapValues, BaseEstimator, ABC):  # type: ignore[misc]
     # For parameters that parameters.RULES lacks, or that this class reads differently.
     _rules: ClassVar[Mapping[str, parameters.Rule]] = {}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        lazy.guard_methods(cls)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to ``X`` (rows, columns): a frame, an array, a sparse matrix or a list of rows.

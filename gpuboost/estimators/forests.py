@@ -22,7 +22,7 @@ from gpuboost.ensemble.bagging import (
     quantile_levels,
     quantiles_over_trees,
 )
-from gpuboost.ensemble.sampling import Bootstrap, member_seeds
+from gpuboost.ensemble.sampling import Bootstrap, Sampling
 from gpuboost.estimators import inputs, members, parameters, tree_sums, trees
 from gpuboost.estimators.base import documented
 from gpuboost.estimators.cart import (
@@ -35,10 +35,12 @@ from gpuboost.estimators.cart import (
     Prepared,
 )
 from gpuboost.estimators.features import TABLE_ATTRIBUTES
+from gpuboost.estimators.independent import Findings, Independent, Share
 from gpuboost.estimators.labels import accuracy
 from gpuboost.estimators.notices import warn
 from gpuboost.estimators.outputs import weigh_classes
 from gpuboost.estimators.placement import like
+from gpuboost.model.grove import Grove
 from gpuboost.model.tree_sum import TreeSum
 
 _SHARED = f"""n_estimators : int, default=100
@@ -69,7 +71,7 @@ _SHARED = f"""n_estimators : int, default=100
     {TABLE_ATTRIBUTES}"""
 
 
-class _Forest(members.MemberList, CartEstimator):
+class _Forest(Independent, members.MemberList, CartEstimator):
     _tree_class: ClassVar[type[trees.Tree]]
     _sampling: tuple[int, Any, Array | None]  # rows, draws or None, and weights
     splitter: ClassVar[str] = "best"
@@ -143,47 +145,52 @@ class _Forest(members.MemberList, CartEstimator):
         pairs = zip(own, other, strict=True) if self.n_outputs_ > 1 else [(own, other)]
         return all(ours.tolist() == theirs.tolist() for ours, theirs in pairs)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+    def _start_fit(
+        self, sample_weight: Any, fit_params: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
         if not self.bootstrap and self.max_samples is not None:
             raise ValueError("max_samples needs bootstrap=True; without it, a tree gets every row.")
         if not self.bootstrap and self.oob_score:
             raise ValueError("Out of bag estimation only available if bootstrap=True.")
-        kept = members.kept_by_warm_start(self)
-        X = inputs.check_table(self, X, fitting=not kept, sample_weight=sample_weight)
-        columns = inputs.check_outputs(y, X.shape[0])
+        self.estimator_ = self.estimator
+        return members.kept_by_warm_start(self), {}
+
+    def _check_table(self, X: Any, fitting: bool, sample_weight: Any = None) -> Array:
+        return inputs.check_table(self, X, fitting, sample_weight)
+
+    def _check_targets(self, y: Any, n_rows: int) -> list[Array]:
+        columns = inputs.check_outputs(y, n_rows)
         if len(getattr(y, "shape", ())) == 2 and len(columns) == 1:
             message = "A column-vector y was passed when a 1d array was expected; it was flattened."
             warn(message, DataConversionWarning)
-        class_weight = getattr(self, "class_weight", None)
-        rebalances = self.bootstrap and class_weight == "balanced_subsample"
-        with self._backend_for(X, int(self.n_estimators) - len(kept)) as backend:
-            data = self._prepare(
-                backend, X, columns, sample_weight, None if rebalances else class_weight
-            )
-            if kept:
-                members.check_same_outputs(self, len(columns), data.classes)
-            self._note_outputs(len(columns), data.classes)
-            n_draws = None
-            if self.bootstrap:
-                n_draws = members.resolve_draws(
-                    backend, self.max_samples, X.shape[0], data.weights, data.weight_exponent
-                )
-            weights = None if data.weights is None or not n_draws else backend.to_host(data.weights)
-            self._sampling = X.shape[0], n_draws, weights
-            self.estimator_ = self.estimator
-            self.estimators_ = kept + self._grow(backend, data, len(kept), rebalances)
-            self._joined = members.Joined()
-            self._routes()
-            for name in members.OUT_OF_BAG:
-                self.__dict__.pop(name, None)
-            if self.oob_score:
-                self._score_out_of_bag(backend, data)
-        self.device_ = backend.name
+        return columns
 
-    def _grow(self, backend: Backend, data: Prepared, first: int, rebalances: bool) -> list[Any]:
-        if first == self.n_estimators:
-            return []
-        (n_rows, n_draws, _), xp = self._sampling, backend.xp
+    def _members_backend(self, X: Array, n_members: int) -> Backend:
+        return self._backend_for(X, n_members)
+
+    def _rebalances(self) -> bool:
+        return bool(self.bootstrap) and getattr(self, "class_weight", None) == "balanced_subsample"
+
+    def _prepare_members(
+        self, backend: Backend, X: Array, y: list[Array], sample_weight: Any, resumed: bool
+    ) -> tuple[Prepared, Findings]:
+        class_weight = None if self._rebalances() else getattr(self, "class_weight", None)
+        data, sampling = self._prepare(backend, X, y, sample_weight, class_weight), None
+        if resumed:
+            members.check_same_outputs(self, len(y), data.classes)
+        if self.bootstrap:
+            n_draws = members.resolve_draws(
+                backend, self.max_samples, X.shape[0], data.weights, data.weight_exponent
+            )
+            weights = None if data.weights is None else backend.to_host(data.weights)
+            sampling = Sampling(X.shape[0], n_draws, weights, replace=True)
+        return data, Findings(sampling, X.shape[0], len(y), data.classes)
+
+    def _fit_members(
+        self, backend: Backend, data: Prepared, found: Findings, share: Share, metadata: Any
+    ) -> list[Grove]:
+        n_rows, n_draws = found.n_rows, found.sampling.n_draws if found.sampling else None
+        first, rebalances, xp = share.numbers.start, self._rebalances(), backend.xp
 
         def weigher(worker: Backend) -> Callable[[int], Array]:
             if n_draws is None:
@@ -203,18 +210,27 @@ class _Forest(members.MemberList, CartEstimator):
             if self.verbose:
                 print(f"Grew trees {first + done[0] + 1} to {first + done[-1] + 1}")
 
-        numbers = first, int(self.n_estimators)
-        seeds = member_seeds(parameters.resolve_seed(self.random_state), *numbers)
-        levels: Any = {} if is_classifier(self) else {"levels": quantile_levels(*numbers)}
-        given: Any = data.ranks, data.outputs, self._settings(*data.X.shape), seeds, weigher
+        places = quantile_levels(first, share.numbers.stop)
+        levels: Any = {} if is_classifier(self) else {"levels": places}
+        given: Any = data.ranks, data.outputs, self._settings(*data.X.shape), share.seeds, weigher
         exponent = 0 if n_draws else data.weight_exponent
-        grown = grow_members(backend, *given, weight_exponent=exponent, report=report, **levels)
-        return [
-            self.estimator_.member(seed, tree, self._schema, data.classes)
-            for seed, tree in zip(seeds.tolist(), grown, strict=True)
-        ]
+        return grow_members(backend, *given, weight_exponent=exponent, report=report, **levels)
 
-    def _score_out_of_bag(self, backend: Backend, data: Prepared) -> None:
+    def _add_members(
+        self, kept: list[Any], new: list[Grove], found: Findings, share: Share, device: str
+    ) -> None:
+        self._note_outputs(found.n_outputs, found.classes)
+        self._sampling = found.sampling[:3] if found.sampling else (found.n_rows, None, None)
+        self.estimators_ = kept + [
+            self.estimator_.member(seed, tree, self._schema, found.classes)
+            for seed, tree in zip(share.seeds.tolist(), new, strict=True)
+        ]
+        self._joined, self.device_ = members.Joined(), device
+        self._routes()
+        for name in members.OUT_OF_BAG:
+            self.__dict__.pop(name, None)
+
+    def _out_of_bag(self, backend: Backend, data: Prepared, found: Findings) -> dict[str, Any]:
         (n_rows, n_draws, _), n_classes = self._sampling, data.outputs.n_classes
         if n_classes and len(n_classes) > 1 and set(n_classes) != {2}:
             raise ValueError(
@@ -231,16 +247,17 @@ class _Forest(members.MemberList, CartEstimator):
             predicted, y = means.argmax(axis=1), y.astype(int) - np.cumsum([0, *n_classes[:-1]])
             if len(n_classes) == 1:
                 means, predicted, y = means[..., 0], self.classes_[predicted], self.classes_[y]
-            self.oob_decision_function_ = means
+            kept = {"oob_decision_function_": means}
         else:
             predicted = means
-            self.oob_prediction_ = means[:, 0] if self.n_outputs_ == 1 else means
+            kept = {"oob_prediction_": means[:, 0] if self.n_outputs_ == 1 else means}
         if self.n_outputs_ == 1:
             predicted, y = predicted[:, 0], y[:, 0]
         default = accuracy if n_classes else r2_score
         metric = self.oob_score if callable(self.oob_score) else default
         weights = None if callable(self.oob_score) else self._sampling[2]
-        self.oob_score_ = members.score_out_of_bag(metric, y, predicted, is_scored, weights)
+        score = members.score_out_of_bag(metric, y, predicted, is_scored, weights)
+        return kept | {"oob_score_": score}
 
 
 _FOREST_RULES = {

@@ -23,6 +23,7 @@ from gpuboost.estimators.boosted_base import by_row
 from gpuboost.estimators.explaining import MatrixColumns
 from gpuboost.estimators.features import Features
 from gpuboost.estimators.labels import accuracy
+from gpuboost.estimators.lazy import minding_dask
 from gpuboost.estimators.placement import labels_of, like
 from gpuboost.formulas.elementary import exp
 from gpuboost.formulas.losses import sigmoid
@@ -185,6 +186,7 @@ class ImportedClassifier(ClassifierMixin, Imported):  # type: ignore[misc]
         ]
 
     @available_if(lambda self: self._link.name != "identity")  # type: ignore[untyped-decorator]
+    @minding_dask
     def decision_function(self, X: Any) -> Array:
         """A booster's raw scores: (rows, classes or labels), or (rows,) for two classes."""
         return self._predict(X, by_row)

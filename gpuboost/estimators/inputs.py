@@ -45,10 +45,7 @@ def check_table(estimator: Any, X: Any, fitting: bool, sample_weight: Any = None
         return X.matrix
     source = open_table(X)
     (n_rows, n_columns), (marks, unknown) = source.shape, estimator._reading()
-    if n_rows > MAX_ROWS:
-        raise ValueError(f"X has {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
-    if n_columns > MAX_COLUMNS:
-        raise ValueError(f"X has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}.")
+    check_shape(n_rows, n_columns)
     if fitting:
         if isinstance(source.block, SparseTable):
             check_size(source.block)  # before anything is allocated for each column
@@ -62,6 +59,13 @@ def check_table(estimator: Any, X: Any, fitting: bool, sample_weight: Any = None
     features.check_columns(estimator, estimator._schema.names, n_columns, source.names)
     parameters.check_parameters({"unknown_categories": unknown})  # it may have been set since
     return read_table(source, estimator._schema, refuses_unknown=unknown == "error")
+
+
+def check_shape(n_rows: int, n_columns: int) -> None:
+    if n_rows > MAX_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows; the limit is {MAX_ROWS:,}.")
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(f"X has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}.")
 
 
 def _weighted_rows(sample_weight: Any, n_rows: int) -> NDArray[np.bool_] | None:

@@ -239,11 +239,11 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Features, Estimator)
             if any(own is given and not isinstance(own, str | None) for own, given in pairs):
                 vars(member).update(self._constraints_for(columns))
 
-    def _finish_fit(self, backend: Backend) -> None:
+    def _finish_fit(self, device: str) -> None:
         if self._joined is None:
-            self.device_ = getattr(self.estimators_[-1], "device_", backend.name)
+            self.device_ = getattr(self.estimators_[-1], "device_", device)
         else:
-            self.device_ = backend.name
+            self.device_ = device
             self._restate_constraints()
             self._joined.grove(self.estimators_)  # now, so that predicting changes no member
 

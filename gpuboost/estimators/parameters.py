@@ -10,6 +10,7 @@ from joblib import cpu_count
 from sklearn.utils import check_random_state
 
 from gpuboost.backends.selection import DEVICE_PATTERN
+from gpuboost.config import default_threads
 from gpuboost.formulas.hashing import KEY_RANGE
 from gpuboost.tree.orders import TreeShape
 
@@ -156,5 +157,5 @@ def resolve_threads(n_jobs: int | None) -> int:
     """As in joblib, -1 is every core and -2 all but one. More threads than cores only spin."""
     cores: int = cpu_count()
     if n_jobs is None:
-        return cores
+        return default_threads.get() or cores
     return min(int(n_jobs), cores) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))

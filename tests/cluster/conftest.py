@@ -6,6 +6,13 @@ from gpuboost.cluster import waiting
 from ..support import HANG_SECONDS
 
 N_WORKERS = 3
+LOOPBACK = {
+    "threads_per_worker": 1,
+    "protocol": "tcp",
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+}
 
 
 @pytest.hookimpl(tryfirst=True)  # xdist reads the marks in its own hook
@@ -17,13 +24,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def cluster():
-    with LocalCluster(
-        n_workers=N_WORKERS,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
+    with LocalCluster(n_workers=N_WORKERS, **LOOPBACK) as cluster:
         yield cluster
 
 

@@ -1,5 +1,6 @@
 """Tables in partitions of chosen sizes."""
 
+import copy
 from itertools import accumulate, pairwise
 
 import dask
@@ -22,8 +23,7 @@ def in_parts(table, sizes=SIZES):
 
 def from_frames(frames):
     with dask.config.set({"dataframe.convert-string": False}):
-        parts = [dask.delayed(frame, traverse=False) for frame in frames]
-        return dd.from_delayed(parts, meta=frames[0].iloc[:0], verify_meta=False)
+        return dd.from_map(copy.copy, frames, meta=frames[0].iloc[:0], enforce_metadata=False)
 
 
 def mixed_table():
