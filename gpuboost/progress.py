@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -61,11 +61,14 @@ def write(line: str) -> None:
         print(line, flush=True)
 
 
-@contextmanager
-def watching(estimator: Any) -> Iterator[None]:
+def watching(estimator: Any) -> AbstractContextManager[None]:
     """Only the outermost fit shows a bar, and not if it prints a report of its own."""
     is_shown = _current.get() is None and not getattr(estimator, "verbose", False) and _is_seen()
-    progress = Progress(is_shown)
+    return reporting_to(Progress(is_shown))
+
+
+@contextmanager
+def reporting_to(progress: Progress) -> Iterator[None]:
     token = _current.set(progress)
     try:
         yield

@@ -7,7 +7,6 @@ dying worker takes with it, and frees them.
 import copy
 import threading
 from collections.abc import Callable, Sequence
-from itertools import chain
 from typing import Any
 
 from dask.delayed import Delayed, delayed
@@ -22,11 +21,12 @@ from gpuboost.backends.layout import Array
 from gpuboost.cluster import waiting
 from gpuboost.cluster.parts import Part, is_constant, join, parts_of
 from gpuboost.cluster.schemas import Survey, learn_schema
-from gpuboost.cluster.tasks import as_task
+from gpuboost.cluster.tasks import as_task, until_cancelled
 from gpuboost.estimators import inputs, members, notices
 from gpuboost.estimators.cart import Prepared
 from gpuboost.estimators.handover import ReadTable
 from gpuboost.estimators.independent import Findings, Share
+from gpuboost.estimators.notices import Notice
 from gpuboost.estimators.recovery import Fallback
 
 # More would even the workers out and lose less to a death, but a GPU likes many trees at once.
@@ -46,7 +46,7 @@ def fit_forest(
     inputs.check_shape(sum(survey.n_rows), survey.schema.n_columns)
     threads, share = _threads_with_room(client, ensemble, survey), ensemble._new_members(len(kept))
     with waiting.releasing() as futures:
-        table = _start_encoding(client, ensemble, survey, parts, bool(kept), threads, futures)
+        futures += [table := _start_encoding(client, ensemble, survey, parts, bool(kept), threads)]
         futures += [findings := client.submit(_findings, table, pure=False)]
         found = _reporting(*waiting.result(client, findings))
         growing = [
@@ -112,17 +112,14 @@ def _start_encoding(
     parts: list[Delayed],
     resumed: bool,
     threads: list[str],
-    futures: list[Any],
 ) -> Any:
     """Only the table's future is kept, so that the parts go as soon as they are joined."""
     model = _without(ensemble, (*_BY_MEMBER, *members.OUT_OF_BAG))
     model.verbose, shared = 0, delayed(survey, traverse=False)
-    blocks = client.compute([delayed(_read)(part, shared) for part in parts])
-    whole = client.submit(_join, *blocks, pure=False, **_preferring(threads))
-    futures += [table := client.submit(as_task(_encode), (model, resumed), whole, pure=False)]
-    for future in (*blocks, whole):
-        future.release()
-    return table
+    with waiting.releasing() as steps:
+        steps += client.compute([delayed(_read)(part, shared) for part in parts])
+        steps += [whole := client.submit(_join, *steps, pure=False, **_preferring(threads))]
+        return client.submit(as_task(_encode), (model, resumed), whole, pure=False)
 
 
 def _without(ensemble: Any, names: Sequence[str]) -> Any:
@@ -151,8 +148,9 @@ def _collect(
 ) -> tuple[list[Any], str]:
     """The members in order, and a GPU that grew some, or else "cpu"."""
     grown, devices, bar = {}, {""}, progress.expect(n_members, "member")
-    for future, (own, device, warnings) in waiting.as_finished(client, growing):
-        grown[future.key] = _reporting(own, warnings)
+    for future, result in waiting.as_finished(client, growing):
+        own, device = _reporting(*result)
+        grown[future.key] = own
         devices.add(device)
         bar.advance(len(own))
         if ensemble.verbose:
@@ -162,7 +160,7 @@ def _collect(
     return [each for future in growing for each in grown[future.key]], max(devices)
 
 
-def _reporting(result: Any, warnings: list[notices.Notice]) -> Any:
+def _reporting(result: Any, warnings: list[Notice]) -> Any:
     for notice in warnings:
         notices.warn(*notice)
     return result
@@ -174,9 +172,9 @@ def _reporting(result: Any, warnings: list[notices.Notice]) -> Any:
 class _Table:
     """An ensemble with no members, and the data on which they are fitted."""
 
-    def __init__(self, model: Any, data: Any, found: Findings, warnings: list[Any]) -> None:
+    def __init__(self, model: Any, data: Any, found: Findings, warnings: list[Notice]) -> None:
         self.model, self.data, self.found, self.warnings = model, data, found, warnings
-        self._placed: dict[str, Prepared] = {}
+        self._placed: dict[tuple[str, bool], Prepared] = {}
         self._placing = threading.Lock()  # a worker's threads share one copy
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -190,13 +188,14 @@ class _Table:
     def on(self, backend: Backend) -> Any:
         if not isinstance(self.data, Prepared):
             return self.data
+        key = backend.name, backend.kernels is None  # kernels want a layout of their own
         with self._placing:
-            if backend.name not in self._placed:
+            if key not in self._placed:
                 data = _moved(self.data, backend.receive)
                 ranks: Any = data.ranks
                 ranks = ranks._replace(by_row=backend.transposed(ranks.by_feature))
-                self._placed[backend.name] = data._replace(ranks=ranks)
-            return self._placed[backend.name]
+                self._placed[key] = data._replace(ranks=ranks)
+            return self._placed[key]
 
 
 def _moved(data: Prepared, move: Callable[[Array], Array]) -> Prepared:
@@ -221,7 +220,7 @@ def _moved(data: Prepared, move: Callable[[Array], Array]) -> Prepared:
 
 def _on_best_device[Result](
     model: Any, X: Any, job: Callable[[Backend], Result]
-) -> tuple[Result, list[notices.Notice]]:
+) -> tuple[Result, list[Notice]]:
     """The job's result, and its warnings, which belong on the client."""
     fallback = Fallback(model, X)
     with notices.withheld() as warnings:
@@ -232,17 +231,14 @@ def _on_best_device[Result](
 
 
 def _read(part: Part, survey: Survey) -> Part:
-    return {**part, "X": survey.matrix(part["X"])} | {
-        name: on_host(part[name]) for name in ("y", "sample_weight")
-    }
+    return {name: on_host(own) for name, own in (part | {"X": survey.matrix(part["X"])}).items()}
 
 
 def _join(*parts: Part) -> Part:
-    whole = {"X": join([on_host(part["X"]) for part in parts])}
-    for name in ("y", "sample_weight"):
-        blocks = [part[name] for part in parts]
-        whole[name] = blocks[0] if is_constant(blocks[0]) else join(blocks)
-    return whole
+    return {
+        name: first if is_constant(first) else join([part[name] for part in parts])
+        for name, first in parts[0].items()
+    }
 
 
 def _encode(given: tuple[Any, bool], whole: Part) -> _Table:
@@ -258,24 +254,24 @@ def _encode(given: tuple[Any, bool], whole: Part) -> _Table:
     return _Table(model, data, found, warnings)
 
 
-def _findings(table: _Table) -> tuple[Findings, list[notices.Notice]]:
+def _findings(table: _Table) -> tuple[Findings, list[Notice]]:
     return table.found, table.warnings
 
 
-def _grow(table: _Table, share: Share) -> tuple[list[Any], str, list[notices.Notice]]:
+def _grow(table: _Table, share: Share) -> tuple[tuple[list[Any], str], list[Notice]] | None:
     def job(backend: Backend) -> tuple[list[Any], str]:
         own = table.model._fit_members(backend, table.on(backend), table.found, share, {})
         return own, backend.name
 
-    (own, device), warnings = _on_best_device(table.model, table.data.X, job)
-    return own, device, warnings
+    return until_cancelled(lambda: _on_best_device(table.model, table.data.X, job))
 
 
 def _out_of_bag(table: _Table, given: tuple[Any, Share], *grown: Any) -> Any:
     """Sums of floats depend on their order, so one task adds up all the members."""
     model, share = copy.copy(given[0]), given[1]
     kept = model.estimators_[: share.numbers.start] if share.numbers.start else []
-    model._add_members(kept, list(chain(*(each[0] for each in grown))), table.found, share, "")
+    new = [member for (own, _), _ in grown for member in own]
+    model._add_members(kept, new, table.found, share, "cpu")
     return _on_best_device(
         model,
         table.data.X,

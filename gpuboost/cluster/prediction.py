@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
@@ -17,11 +16,9 @@ from gpuboost.data.sources import is_dask, plain_names
 from gpuboost.estimators import features
 from gpuboost.estimators.handover import ReadTable, take_rows
 
-Method = Callable[..., Any]
 
-
-def answer_lazily(estimator: Any, method: Method, X: Any, **options: Any) -> Any:
-    """``method(estimator, X, **options)``, with a chunk for each partition of ``X``.
+def answer_lazily(estimator: Any, method: str, X: Any, **options: Any) -> Any:
+    """What the estimator's ``method`` gives, with a chunk for each partition of ``X``.
 
     Where the method gives a list of arrays, so does this.
     """
@@ -33,7 +30,7 @@ def answer_lazily(estimator: Any, method: Method, X: Any, **options: Any) -> Any
     if lazy := [name for name, value in options.items() if is_dask(value)]:
         raise TypeError(f"{lazy[0]} must not be a Dask collection.")
     parts = parts_of(X, **columns)
-    sample = method(estimator, _sample_row(estimator, X, parts), **options)
+    sample = _own(estimator, method)(estimator, _sample_row(estimator, X, parts), **options)
     # One key holds the model, so that it travels once. A later fit does not change the copy.
     call = delayed((copy.copy(estimator), method, options, _no_rows(sample)), traverse=False)
     task = delayed(as_task(_answer))
@@ -44,6 +41,12 @@ def answer_lazily(estimator: Any, method: Method, X: Any, **options: Any) -> Any
     return [
         _array_of([answer[at] for answer in answers], lengths, own) for at, own in enumerate(sample)
     ]
+
+
+def _own(estimator: Any, method: str) -> Any:
+    """Not a user's override, which has run already and has called this."""
+    kind = next(each for each in type(estimator).__mro__ if each.__module__.startswith("gpuboost."))
+    return getattr(kind, method)
 
 
 def _sample_row(estimator: Any, X: Any, parts: list[Delayed]) -> Any:
@@ -68,11 +71,11 @@ def _no_rows(answer: Any) -> Any:
     return list(map(_no_rows, answer)) if isinstance(answer, list) else answer[:0]
 
 
-def _answer(call: tuple[Any, Method, dict[str, Any], Any], part: Part) -> Any:
+def _answer(call: tuple[Any, str, dict[str, Any], Any], part: Part) -> Any:
     model, method, options, empty = call
     if not len(part["X"]):
         return empty
-    answer = method(model, **part, **options)
+    answer = _own(model, method)(model, **part, **options)
     return list(map(on_host, answer)) if isinstance(answer, list) else on_host(answer)
 
 

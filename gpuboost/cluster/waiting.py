@@ -43,6 +43,8 @@ def as_finished(client: Client, futures: Sequence[Future]) -> Iterator[tuple[Fut
         with suppress(TimeoutError):
             wait(pending, _POLL_SECONDS, return_when="FIRST_COMPLETED")
         finished = [future for future in pending if future.done()]
+        if not finished:
+            live_workers(client)
         if finished or not _is_stuck_on_memory(client):
             last_busy = time.monotonic()
         elif time.monotonic() - last_busy > NO_WORKER_SECONDS:
@@ -69,11 +71,10 @@ def as_finished(client: Client, futures: Sequence[Future]) -> Iterator[tuple[Fut
 
 
 def _is_stuck_on_memory(client: Client) -> bool:
-    live_workers(client)
     workers = client.scheduler_info(-1)["workers"].values()
-    return any(each["status"] == "paused" for each in workers) and not any(
-        each["metrics"]["task_counts"].get("executing") for each in workers
-    )
+    counts = [each["metrics"]["task_counts"] for each in workers]
+    is_busy = any(own.get("executing") or own.get("long-running") for own in counts)
+    return not is_busy and any(each["status"] == "paused" for each in workers)
 
 
 def live_workers(client: Client) -> list[str]:

@@ -43,6 +43,6 @@ def minding_dask(method: Callable[..., Any]) -> Callable[..., Any]:
 
         given = inspect.signature(method).bind(self, *arguments, **options).arguments
         del given["self"]
-        return answer_lazily(self, method, **given)
+        return answer_lazily(self, method.__name__, **given)
 
     return guarded

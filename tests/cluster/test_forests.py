@@ -2,6 +2,8 @@ import gc
 import os
 import pickle
 import time
+from contextlib import ExitStack
+from unittest import mock
 
 import dask
 import numpy as np
@@ -12,10 +14,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 
 import gpuboost as gb
+from gpuboost.backends import selection
 from gpuboost.cluster import forests, waiting
 
 from ..estimators.every import answers, assert_same, small
 from ..support import HANG_SECONDS
+from ..targets import emulated_gpu
 from .conftest import LOOPBACK
 from .tables import in_parts, mixed_table
 
@@ -67,6 +71,35 @@ def test_the_model_is_that_of_one_process(use_workers, tmp_path, n_workers, name
     assert_same_model(gb.load(tmp_path / "model"), expected, X[known])
 
 
+@pytest.mark.emulated
+@pytest.mark.parametrize("n_gpus", [1, 3])
+def test_workers_with_gpus_grow_the_same_trees(client, n_gpus):
+    def plug_in(dask_worker):
+        dask_worker.gpu = ExitStack()
+        dask_worker.gpu.enter_context(emulated_gpu())
+        dask_worker.gpu.enter_context(mock.patch.object(selection, "MIN_GPU_CORE_SECONDS", 0))
+
+    model = small("RandomForestRegressor", device="auto", oob_score=True, max_depth=2)
+    expected, chosen = clone(model).fit(X, VALUES, WEIGHTS), waiting.live_workers(client)[:n_gpus]
+    client.run(plug_in, workers=chosen)
+    try:
+        model.fit(in_parts(X), VALUES, WEIGHTS)
+    finally:
+        client.run(lambda dask_worker: dask_worker.gpu.close(), workers=chosen)
+    assert model.device_ == "cuda:0"
+    model.device_ = "cpu"
+    assert_same_model(model, expected)
+
+
+def test_a_worker_may_load_its_kernels_between_two_tasks():
+    model = small("RandomForestRegressor").fit(NUMBERS, VALUES)
+    table = forests._encode((model, False), {"X": NUMBERS, "y": VALUES, "sample_weight": None})
+    for kernels in (False, True):
+        with gb.config_context(kernels=kernels), model._members_backend(NUMBERS, 3) as backend:
+            given = table.on(backend), table.found, model._new_members(0), {}
+            assert model._fit_members(backend, *given) == [tree.grove_ for tree in model]
+
+
 def test_arrays_several_outputs_and_a_generator(client):
     model = small("RandomForestRegressor", n_estimators=13, random_state=np.random.RandomState(0))
     assert_same_fit(model, NUMBERS, np.column_stack([VALUES, WEIGHTS]))
@@ -112,7 +145,6 @@ def test_a_fit_needs_a_client():
 
 def held_by_workers(client):
     def count(dask_worker):
-        gc.collect()
         tables = sum(type(each).__name__ == "_Table" for each in gc.get_objects())
         return tables + len(dask_worker.data) + dask_worker.state.executing_count
 
@@ -141,11 +173,17 @@ def test_every_worker_grows_trees(client):
 
 
 def test_an_interrupted_fit_leaves_nothing_on_the_workers(client, monkeypatch):
+    def is_growing(dask_worker):
+        return any("grow" in task.key for task in dask_worker.state.executing)
+
     def interrupt(*_):
+        wait_until(lambda: all(client.run(is_growing).values()))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(gb.progress.Progress, "advance", interrupt)
-    model = small("RandomForestRegressor", n_estimators=24, oob_score=True)
+    monkeypatch.setattr(forests, "_collect", interrupt)
+    # Left to finish, each running task would outlast the wait below.
+    member = small("GradientBoostingRegressor", n_estimators=20)
+    model = small("BaggingRegressor", estimator=member, n_estimators=240_000)
     with pytest.raises(KeyboardInterrupt) as _kept_traceback:
         model.fit(in_parts(NUMBERS), VALUES)
     assert not hasattr(model, "n_features_in_")

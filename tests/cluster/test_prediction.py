@@ -74,6 +74,7 @@ def test_arguments_reach_each_partition_on_a_cluster(client):
     booster = small("GradientBoostingRegressor").fit(X, VALUES)
     for offset in (VALUES, in_parts(VALUES), da.from_array(VALUES.to_numpy(), 64)):
         assert_lazy_and_same(booster.predict(in_parts(X), offset), booster.predict(X, VALUES))
+    assert_lazy_and_same(booster.shap_values(in_parts(X)), booster.shap_values(X))
     forest = small("RandomForestRegressor").fit(X, VALUES)
     lazy = forest.predict_quantiles(X=in_parts(X), quantiles=0.3)
     assert_lazy_and_same(lazy, forest.predict_quantiles(X, 0.3))
@@ -97,6 +98,15 @@ def test_nothing_is_read_until_it_is_computed_and_the_model_is_there_once(in_pro
     model.fit(NUMBERS, -VALUES)
     assert_same(lazy.compute(), expected)
     assert sum(read) == sum(SIZES)
+
+
+def test_an_override_in_a_subclass_applies_once(in_process):
+    class Doubled(gb.DecisionTreeRegressor):
+        def predict(self, X):
+            return 2 * super().predict(X)
+
+    model = Doubled().fit(NUMBERS, VALUES)
+    assert_lazy_and_same(model.predict(in_parts(NUMBERS)), model.predict(NUMBERS))
 
 
 def test_predictions_can_be_a_column_of_their_frame(in_process):
