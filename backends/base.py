@@ -4,13 +4,16 @@ import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuboost.backends.chunks import Chunks
 from gpuboost.backends.layout import Array
+from gpuboost.backends.shard import WHOLE, Shard
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.formulas.kinds import Formula
 
@@ -27,6 +30,8 @@ class Backend(ABC):
     # histograms may. Neither affects a result.
     batch_bytes = 2**23
     histogram_bytes = 2**30
+    # Reductions over rows take in those of the other shards, if there are any.
+    shard: Shard = WHOLE
 
     def __enter__(self) -> Self:
         self._exits = ExitStack()
@@ -74,9 +79,22 @@ class Backend(ABC):
 
     def receive(self, array: Array) -> Array:
         """A user's NumPy or CuPy array on this device, in place if it is there already."""
-        if isinstance(array, SparseTable):
-            return array
+        if isinstance(array, Chunks):
+            return replace(array, backend=self)
+        return array if isinstance(array, SparseTable) else self._receive_dense(array)
+
+    def _receive_dense(self, array: Array) -> Array:
         return self.from_host(array if isinstance(array, np.ndarray) else array.get())
+
+    def across_shards(self, own: Array, combine: Callable[[Any, Any], Any] = np.add) -> Array:
+        """Integers on this device, combined with those of the other shards."""
+        if self.shard.is_whole or not own.size:
+            return own
+        return self.from_host(self.shard.merge(self.to_host(own), combine))
+
+    def range_of(self, by_row: Array) -> tuple[float, float]:
+        """The least and greatest value in any shard."""
+        return self.shard.range(float(self.xp.min(by_row)), float(self.xp.max(by_row)))
 
     def assign(self, target: Array, source: NDArray[Any]) -> None:
         """Overwrite a contiguous array with host values."""

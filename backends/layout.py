@@ -172,7 +172,7 @@ class Growth(NamedTuple):
 
     nodes: Array  # int64[capacity, N_FIELDS]; the first T are the roots
     # int32[2 * T * N]. A child's rows lie in the other half from its parent's. Root t has
-    # positions t * N onwards. A node of all N rows has them in order, and does not store them.
+    # positions t * N onwards. A root of all N rows has them in order, and does not store them.
     rows: Array
     histograms: Array  # int64[slots, B, S]
     limits: Array  # float64[T, N_LIMITS]
@@ -181,6 +181,7 @@ class Growth(NamedTuple):
     sets: Array
     set_words: int  # the most that one takes; 0 if no feature is categorical
     constraints: Constraints | None = None
+    n_all_rows: int = 0  # if the table has other shards; it sets the units of a category's sums
 
     @property
     def confines(self) -> bool:

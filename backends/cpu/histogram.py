@@ -16,6 +16,7 @@ from gpuboost.backends.cpu.members import (
     Pointer,
     built_node,
     count_parts,
+    has_all_rows,
     node_at,
     piece_of,
     rows_at,
@@ -31,7 +32,7 @@ from gpuboost.backends.cpu.tiles import (
     add_rows,
 )
 from gpuboost.backends.cpu.unbundled import sum_unbundled
-from gpuboost.backends.layout import BEGIN, END, TREE, Array, Bins, Codes, Growth, Statistics, Work
+from gpuboost.backends.layout import TREE, Array, Bins, Codes, Growth, Statistics, Work
 from gpuboost.formulas.fixed_point import PACKED_ROWS
 
 GROUP_BUNDLES = 64  # a cache line of each row
@@ -174,7 +175,7 @@ def _add_span(
     for first in range(span[0], span[1], BLOCK_ROWS):
         n_members = min(BLOCK_ROWS, span[1] - first)
         members = spare, n_members, first - node[TREE] * n_rows
-        if n_bundles > FEW_BUNDLES or node[END] - node[BEGIN] < n_rows:
+        if n_bundles > FEW_BUNDLES or not has_all_rows(node, n_rows):
             members = rows_at(rows, node, n_rows, first, n_members, spare), n_members, -1
         if first + n_members + PREFETCH_ROWS > len(rows) and members[2] < 0:
             for at in range(n_members):

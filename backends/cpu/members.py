@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.compiling import routine
 from gpuboost.backends.cpu.memory import pointer
-from gpuboost.backends.layout import BEGIN, END, N_FIELDS, TREE, Array
+from gpuboost.backends.layout import BEGIN, DEPTH, END, N_FIELDS, TREE, Array
 
 Pointer = Any
 
@@ -33,11 +33,17 @@ def built_node(nodes: Array, first_node: int, paired: bool, job: int) -> int:
 
 
 @routine
+def has_all_rows(node: Pointer, n_rows: int) -> Any:
+    """And so stores none. In a shard a child too may get them all."""
+    return node[DEPTH] == 0 and node[END] - node[BEGIN] == n_rows
+
+
+@routine
 def rows_at(
     rows: Array, node: Pointer, n_rows: int, begin: int, size: int, spare: Pointer
 ) -> Pointer:
     """The node's rows from position ``begin``. If it has them all, they are put in ``spare``."""
-    if node[END] - node[BEGIN] < n_rows:
+    if not has_all_rows(node, n_rows):
         return pointer(rows, begin)
     first = begin - node[TREE] * n_rows
     for at in range(size):

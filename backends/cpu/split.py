@@ -56,7 +56,8 @@ def split_histograms(
     )
     search = (*search, rules_of(growth))
     choice = n_drawn, bins.lowest, bins.highest, growth.sets, growth.set_words
-    unit, rows = square_unit(packed, targets.shape[1]), (growth.rows, planes, targets)
+    n_rows = growth.n_all_rows or targets.shape[1]
+    unit, rows = square_unit(packed, n_rows), (growth.rows, planes, targets, n_rows)
     _split_histograms(team.summon(), growth.nodes, tuple(work), spare, search, unit, rows, choice)
 
 
@@ -76,7 +77,7 @@ def _split_histograms(
     gains, totals = pointer(spare, 0), pointer(spare, n_nodes * n_features)
     last_drawn = pointer(totals, n_nodes * N_TOTALS)
     n_parts = min(n_features, max(-(-n_features // TASK_FEATURES), set_words // TASK_SET_WORDS))
-    search = *given, totals, unit, rows[2].shape[1], last_drawn, n_parts
+    search = *given, totals, unit, rows[3], last_drawn, n_parts
     for index in range(n_nodes):
         number, job = first_node + index, index >> paired
         node, slot = node_at(nodes, number), first_slot + job

@@ -43,7 +43,12 @@ def sum_unbundled(
 ) -> None:
     team, (planes, packed, _) = backend.team, statistics
     table = codes.by_feature, codes.unbundled, codes.has_spread, bins.offsets, rules_of(growth)
-    source = growth.rows, planes, packed, levels.square_unit(packed, planes.shape[2])
+    source = (
+        growth.rows,
+        planes,
+        packed,
+        levels.square_unit(packed, growth.n_all_rows or planes.shape[2]),
+    )
     _sum_unbundled(
         team.summon(), team.scratch, growth.nodes, tuple(work), table, source, growth.histograms
     )

@@ -14,7 +14,6 @@ from gpuboost.backends.cuda.arrays import gpu_of
 from gpuboost.backends.cuda.memory import explaining_shortage
 from gpuboost.backends.cuda.upload import upload
 from gpuboost.backends.layout import Array
-from gpuboost.backends.sparse import SparseTable
 from gpuboost.config import kernel_setting
 from gpuboost.formulas.elementary import restore_subnormal
 
@@ -96,8 +95,8 @@ class CudaBackend(Backend):
     def assign(self, target: Array, source: NDArray[Any]) -> None:
         target.set(np.ascontiguousarray(source))
 
-    def receive(self, array: Array) -> Array:
-        if gpu_of(array) == self.number or isinstance(array, SparseTable):
+    def _receive_dense(self, array: Array) -> Array:
+        if gpu_of(array) == self.number:
             return array
         return upload(self.cupy, array if gpu_of(array) is None else array.get(), self.n_threads)
 

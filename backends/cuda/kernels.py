@@ -146,7 +146,12 @@ def histogram(
         launch_tiles(_fixed(backend, "histogram_unbundled", True), n_unbundled, *unbundled)
     if codes.has_spread:
         grid = (striding_blocks(backend, n_rows * statistics.planes.shape[0], 4 * THREADS),)
-        sizes = n_rows, n_planes, square_unit(statistics.packed, n_rows), n_bins
+        sizes = (
+            n_rows,
+            n_planes,
+            square_unit(statistics.packed, growth.n_all_rows or n_rows),
+            n_bins,
+        )
         _fixed(backend, "sum_spread", True)(grid, THREADS, *sizes, *jobs)
 
 
@@ -164,7 +169,8 @@ def split_histograms(
 
     planes, packed, targets = statistics
     n_nodes, n_features, n_rows = work.n_nodes, bins.offsets.shape[0] - 1, planes.shape[2]
-    has_levels = growth.set_words > 0
+    has_levels, n_all_rows = growth.set_words > 0, growth.n_all_rows or n_rows
+    units = n_all_rows, square_unit(packed, n_all_rows)
     build = has_levels, growth.constraints is not None
     n_parts = max(1, min(MAX_PROBES_PER_NODE, 16 * backend.multiprocessors // n_nodes))
     scratch = backend.scratch(n_nodes, n_features + 2 * n_parts)
@@ -178,8 +184,8 @@ def split_histograms(
     widths = (32, MANY_LEVELS_THREADS) if most_codes(growth) > MAX_CODES else (32,)
     for threads in widths if has_levels else ():
         filling = backend.multiprocessors * SCANNING_THREADS_PER_MULTIPROCESSOR // threads
-        grid, unit = (min(filling, n_nodes * n_features),), square_unit(packed, n_rows)
-        _fixed(backend, "scan_levels", *build)(grid, threads, *pairs, n_rows, unit, gains)
+        grid = (min(filling, n_nodes * n_features),)
+        _fixed(backend, "scan_levels", *build)(grid, threads, *pairs, *units, gains)
 
     rows = targets, planes, planes.shape[1], packed, n_rows, growth.nodes, growth.rows
     launch_warps(
@@ -189,7 +195,7 @@ def split_histograms(
     found = gains, ranges, n_parts, n_drawn, bins.lowest, bins.highest
     launch_warps("choose_splits", n_nodes, *pairs, *found)
     if has_levels:
-        sets = n_rows, square_unit(packed, n_rows), growth.sets, growth.set_words
+        sets = *units, growth.sets, growth.set_words
         _fixed(backend, "store_subsets", *build)((n_nodes,), widths[-1], *histograms, *nodes, *sets)
 
 

@@ -2,11 +2,11 @@
 
 // A node's rows from position `begin` on.
 struct Members {
-  const int* rows;  // null for a node of all the rows, which are consecutive
+  const int* rows;  // null for a root of all the rows, which are consecutive
   int first_row;
 
   __device__ Members(const int* all_rows, const long long* node, long long n_rows, long long begin)
-      : rows(node[END] - node[BEGIN] == n_rows ? nullptr : all_rows + begin),
+      : rows(node[DEPTH] == 0 && node[END] - node[BEGIN] == n_rows ? nullptr : all_rows + begin),
         first_row(begin - node[TREE] * n_rows) {}
 
   __device__ int operator[](int at) const { return rows ? rows[at] : first_row + at; }

@@ -76,7 +76,7 @@ def _deriver(problem: Problem, gradients: list[Array]) -> tuple[Deriver | None, 
     """Also returns the outputs that it keeps statistics of: those with the most to learn."""
     if not problem.derives:
         return None, []
-    (backend, _, y, weights, _), signs = problem.training, problem.signs
+    (backend, _, y, weights, *_), signs = problem.training, problem.signs
     sizes = [-exact_sum(backend, abs(line), 1) for line in gradients]
     outputs = sorted(np.argsort(sizes, stable=True)[:MAX_TARGETS].tolist())
     targets = -np.stack([backend.to_host(gradients[at]) for at in outputs])

@@ -21,7 +21,7 @@ class FoldBoosters:
     def __init__(
         self, training: Training, table: Any, settings: Settings, folds: Folds, start: Array
     ) -> None:
-        (backend, loss, y, weights, _), xp = training, training.backend.xp
+        (backend, loss, y, weights, *_), xp = training, training.backend.xp
         self.backend, self.folds, (n_outputs, n_rows) = backend, folds, (loss.n_outputs, y.shape[1])
         is_used = backend.from_host(folds.of_row != np.arange(folds.size)[:, None])
         by_fold = xp.astype(is_used, xp.float64) * (1.0 if weights is None else weights)

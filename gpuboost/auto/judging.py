@@ -22,7 +22,7 @@ class Judge:
     """Of the raw scores of these ``outputs``, which depend on these ``columns`` of y alone."""
 
     def __init__(self, problem: Problem, outputs: slice, columns: slice) -> None:
-        backend, loss, y, weights, _ = problem.training
+        backend, loss, y, weights, *_ = problem.training
         xp, rows = backend.xp, backend.from_host(problem.folds.held_rows)
         self.backend, self.outputs, y = backend, outputs, xp.take(y[columns, :], rows, axis=1)
         self.start = xp.take(problem.start[outputs, :], rows, axis=1)
@@ -77,7 +77,7 @@ class Judge:
 
 def judges_for(problem: Problem) -> list[Judge]:
     """One for each column of y that has a loss of its own, so that none drowns another."""
-    _, loss, y, _, _ = problem.training
+    _, loss, y, *_ = problem.training
     if loss.is_joint or isinstance(loss, CustomLoss) or y.shape[0] == 1:
         return [Judge(problem, slice(0, loss.n_outputs), slice(0, y.shape[0]))]
     return [Judge(problem, slice(at, at + 1), slice(at, at + 1)) for at in range(y.shape[0])]

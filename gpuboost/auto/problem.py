@@ -41,7 +41,7 @@ def ready_loss(backend: Backend, loss: Loss, raw: Array, y: Array, weights: Arra
 
 def first_derivatives(problem: Problem) -> tuple[list[Array], float]:
     """Each output's gradients before any tree, and the weighted hessian of an ordinary row."""
-    backend, loss, y, weights, _ = problem.training
+    backend, loss, y, weights, *_ = problem.training
     xp, n_rows = backend.xp, problem.folds.n_training
     own_y, raw = (xp.asarray(each[:, :n_rows], copy=True) for each in (y, problem.start))
     own_weights = None if weights is None else weights[:n_rows]

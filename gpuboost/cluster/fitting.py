@@ -5,12 +5,19 @@ from typing import Any
 
 from distributed import Client, get_client
 
+from gpuboost.cluster import boosting
 from gpuboost.cluster.forests import fit_forest
 from gpuboost.cluster.parts import require_dask_table
+from gpuboost.estimators.boosted_classifier import GradientBoostingClassifier
+from gpuboost.estimators.boosted_regressor import GradientBoostingRegressor
 from gpuboost.estimators.independent import Independent
 
 # Each is called as fitter(estimator, client, X, y, sample_weight, **options).
-FITTERS: dict[type, Callable[..., None]] = {Independent: fit_forest}
+FITTERS: dict[type, Callable[..., None]] = {
+    Independent: fit_forest,
+    GradientBoostingClassifier: boosting.fit,
+    GradientBoostingRegressor: boosting.fit,
+}
 
 
 def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, **options: Any) -> None:

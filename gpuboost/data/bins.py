@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
+from gpuboost.backends.chunks import Chunks, by_column
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import MAX_CODES, Array, Bins, key_limits
-from gpuboost.data.sorted_columns import SortedColumns
+from gpuboost.data.sorted_columns import SortedColumns, distinct, lowest_keys, sorted_columns, union
 from gpuboost.ops.encode import column_keys, count_below
 
 # Quantiles are probed this finely to find the common values: those that would fill over two bins.
@@ -30,7 +31,7 @@ def find_bins(
     If the rows in ``outliers`` have few values in a column, each of those gets a bin to itself.
     """
     xp = backend.xp
-    n_rows, n_features = X.shape
+    n_rows, n_features = backend.shard.sum(X.shape[0]), X.shape[1]
     if weights is not None:
         steps = weights * 2.0 ** (WEIGHT_BITS - 1 - n_rows.bit_length())
         weights = xp.astype(xp.ceil(steps), xp.int64)
@@ -38,13 +39,10 @@ def find_bins(
     missing = key_limits(float_type.itemsize)[1]
     bounds_of = partial(_column_bounds, backend, weights, outliers, max_bins, missing)
 
-    # Up to a cache line of each row at a time, in no more memory than the codes will take.
-    line = min(64, n_features) // float_type.itemsize
-    n_values = min(backend.batch_bytes // BINNING_BYTES, MAX_GROUP_VALUES)
-    group = max(1, min(n_values // n_rows, MAX_GROUP_COLUMNS))
-    step, parts = max(line, group * backend.n_side_by_side), []
+    (step, group), parts = _column_steps(backend, X, float_type.itemsize), []
     for first in range(0, n_features, step):
-        keys = column_keys(backend, X[:, first : min(first + step, n_features)])
+        columns = slice(first, min(first + step, n_features))
+        keys = by_column(X, partial(column_keys, backend), columns)
         starts = range(0, n_keys := keys.shape[0], group)
         parts += backend.each(bounds_of, [keys[at : min(at + group, n_keys), :] for at in starts])
         del keys
@@ -59,6 +57,18 @@ def find_bins(
     return Bins(offsets, lowest, highest, np.zeros(n_features, np.uint8))
 
 
+def _column_steps(backend: Backend, X: Array, itemsize: int) -> tuple[int, int]:
+    """How many columns to read at once, and how many of those to bin together."""
+    # In no more memory than the codes will take; in memory, up to a cache line of each row.
+    line = (X.shape[1] if isinstance(X, Chunks) else min(64, X.shape[1])) // itemsize
+    if not backend.shard.is_whole:  # few groups mean few round trips, and they go one at a time
+        short = MAX_GROUP_VALUES // backend.shard.merge(X.shape[0], max)
+        return (step := max(1, min(max(line, short), MAX_GROUP_COLUMNS))), step
+    n_values = min(backend.batch_bytes // BINNING_BYTES, MAX_GROUP_VALUES)
+    group = max(1, min(n_values // X.shape[0], MAX_GROUP_COLUMNS))
+    return max(line, group * backend.n_side_by_side), group
+
+
 def _column_bounds(
     backend: Backend,
     weights: Array | None,
@@ -69,7 +79,7 @@ def _column_bounds(
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The lowest and highest key of each bin, as [columns, max_bins] filled up with ``missing``."""
     apart = None if outliers is None else backend.to_host(backend.xp.take(keys, outliers, axis=1))
-    columns = SortedColumns(backend, keys, weights, missing)
+    columns = sorted_columns(backend, keys, weights, missing)
     n_probes = PROBES_PER_BIN * max_bins
     probes = columns.keys_at(_ranks(columns.totals, n_probes, n_probes))
     has_few = np.count_nonzero(probes[:, 1:] != probes[:, :-1], axis=1) < max_bins
@@ -80,20 +90,20 @@ def _column_bounds(
             return first[:, :-1], first[:, :-1]
 
     later = probes[:, 2 * PROBES_PER_BIN :]
-    common = _distinct(np.where(later == probes[:, : later.shape[1]], later, missing), missing)
+    common = distinct(np.where(later == probes[:, : later.shape[1]], later, missing), missing)
     if apart is not None:
-        apart, n_missing = _distinct(np.sort(apart), missing), (apart == missing).any(axis=1)
+        n_missing = backend.shard.merge((apart == missing).any(axis=1), np.logical_or)
+        apart = lowest_keys(backend, apart, max_bins // 16 + 1, missing)
         room = np.minimum(max_bins // 16, (max_bins - 1) // 2 - _count(common, missing))
         apart = np.where(_count(apart, missing) + n_missing[:, None] <= room, apart, missing)
-        common = _union(missing, common, apart)
+        common = union(missing, common, apart)
     highest = np.full((len(probes), max_bins), missing, probes.dtype)
     cuts = _cut_around(columns, common, probes[:, -1:], max_bins)
     highest[:, : cuts.shape[1]] = cuts
     if has_few.any():
         highest[has_few] = first[has_few, :-1]
-    before = np.zeros(highest.shape, np.int64)
-    before[:, 1:] = columns.weight_up_to(highest[:, :-1])
-    return columns.keys_at(before + 1), highest
+    before = np.pad(highest[:, :-1], ((0, 0), (1, 0)), constant_values=-missing)
+    return columns.keys_above(before), highest
 
 
 def _cut_around(
@@ -102,33 +112,19 @@ def _cut_around(
     """Each bin's highest key, giving ``common`` keys a bin each and the other rows equal shares."""
     missing = columns.missing
     if not common.size:
-        return _distinct(columns.keys_at(_ranks(columns.totals, max_bins, max_bins)), missing)
+        return distinct(columns.keys_at(_ranks(columns.totals, max_bins, max_bins)), missing)
     begins, ends = columns.weight_below(common), columns.weight_up_to(common)
-    fixed = _union(missing, last, common, columns.keys_at(begins))
+    fixed = union(missing, last, common, columns.keys_at(begins))
     skipped = np.cumulative_sum(ends - begins, axis=1, include_initial=True)
     n_parts = max_bins - _count(fixed, missing) + 1
     ranks = _ranks(columns.totals - skipped[:, -1:], n_parts, max_bins)
     ranks += np.take_along_axis(skipped, count_below(HOST, begins - skipped[:, :-1], ranks), axis=1)
-    return _union(missing, fixed, columns.keys_at(ranks * (np.arange(1, max_bins + 1) < n_parts)))
+    return union(missing, fixed, columns.keys_at(ranks * (np.arange(1, max_bins + 1) < n_parts)))
 
 
 def _ranks(totals: NDArray[np.int64], n_parts: Any, n_ranks: int) -> NDArray[np.int64]:
     """The ends, rounded up, of the first ``n_ranks`` parts when each total has ``n_parts``."""
     return np.asarray(-(-np.arange(1, n_ranks + 1) * totals // n_parts))
-
-
-def _distinct(keys: NDArray[Any], missing: int) -> NDArray[Any]:
-    """For lines whose keys, but for ``missing``, are in order."""
-    is_new = keys != missing
-    is_new[:, 1:] &= keys[:, 1:] != keys[:, :-1]
-    counts = np.count_nonzero(is_new, axis=1, keepdims=True)
-    distinct = np.full((len(keys), counts.max()), missing, keys.dtype)
-    distinct[np.arange(distinct.shape[1]) < counts] = keys[is_new]
-    return distinct
-
-
-def _union(missing: int, *keys: NDArray[Any]) -> NDArray[Any]:
-    return _distinct(np.sort(np.hstack(keys)), missing)
 
 
 def _count(keys: NDArray[Any], missing: int) -> NDArray[np.int64]:

@@ -7,7 +7,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import MAX_CODES, MAX_LEVEL_CODES, Array
 from gpuboost.formulas.levels import level_of
 from gpuboost.model.sets import CodeLevels
-from gpuboost.ops.groups import Groups
+from gpuboost.ops.groups import RowGroups
 
 
 class LevelColumn:
@@ -20,8 +20,8 @@ class LevelColumn:
         xp, self.backend = backend.xp, backend
         values = backend.to_float64(values)
         self._numbers = backend.evaluate(level_of, xp.where(xp.isnan(values), 0.0, values + 1.0))
-        self._size = int(xp.max(self._numbers)) + 1
-        counts = backend.to_host(Groups(backend, self._numbers, self._size).count())[1:]
+        self._size = backend.shard.merge(int(xp.max(self._numbers)), max) + 1
+        counts = backend.to_host(RowGroups(backend, self._numbers, self._size).count())[1:]
         self.levels: NDArray[np.int64] = np.flatnonzero(counts)
         self.is_wide = len(self.levels) >= MAX_CODES
         if self.is_wide:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
+from gpuboost.backends.chunks import Chunks
 from gpuboost.backends.layout import Array, Bins, Codes, padded_width
 from gpuboost.data.bins import find_bins
 from gpuboost.data.bundles import find_bundles
@@ -32,13 +33,15 @@ def encode_table(
     outliers: Array | None = None,
     is_categorical: NDArray[np.bool_] | None = None,
 ) -> Table:
-    """Bin ``X``, a float32 or float64 matrix on the backend's device."""
+    """Bin ``X``, a float32 or float64 matrix on the backend's device, or Chunks."""
     bins = find_bins(backend, X, weights, max_bins, outliers)
     if is_categorical is None or not is_categorical.any():
         return encode_with(backend, X, bins)
     n_codes, levels, wide = np.diff(bins.offsets), {}, {}
-    for feature in np.flatnonzero(is_categorical).tolist():
-        column = LevelColumn(backend, X[:, feature])
+    features = np.flatnonzero(is_categorical).tolist()
+    read = X.by_column(lambda block: block.T, features) if isinstance(X, Chunks) else None
+    for at, feature in enumerate(features):
+        column = LevelColumn(backend, X[:, feature] if read is None else read[at, :])
         levels[feature], n_codes[feature] = column.levels, len(column.levels) + 1
         bins.lowest[feature], bins.highest[feature], bins.categorical[feature] = np.nan, np.inf, 1
         if column.is_wide:
@@ -70,7 +73,13 @@ def encode_with(
         backend.from_host(digits),
         backend.from_host(np.array(list(unbundled), np.int64)),
     )
-    encode(backend, X, bins, codes)
+    if isinstance(X, Chunks):
+        for span, block in X.blocks():
+            own = backend.empty(block.shape[::-1], xp.uint8)
+            encode(backend, block, bins, codes._replace(by_row=codes.by_row[span], by_feature=own))
+            codes.by_feature[:, span] = own
+    else:
+        encode(backend, X, bins, codes)
     if unbundled:
         codes = codes._replace(by_feature=xp.astype(codes.by_feature, xp.uint16))
         for feature, own in unbundled.items():

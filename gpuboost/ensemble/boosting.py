@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gpuboost.backends.layout import ROW_NUMBER, Array
+from gpuboost.backends.layout import Array
 from gpuboost.ensemble.rounds import Rounds, keys_from
 from gpuboost.ensemble.validation import Validation
 from gpuboost.formulas.hashing import KEY_RANGE
@@ -42,7 +42,9 @@ class Booster:
         self.bag: Any = self._scorer.weights
         if maker.settings.subsample < 1:
             self.bag = backend.empty((1, n_rows), backend.xp.float64)
-        self._total_weight = n_rows if weights is None else exact_sum(backend, weights, 1)
+        self._total_weight = (
+            backend.shard.sum(n_rows) if weights is None else exact_sum(backend, weights, 1)
+        )
 
     def rounds(self, n_rounds: int) -> Iterator[int]:
         """Add rounds up to that many in all, and yield the number of each once it is scored."""
@@ -87,7 +89,7 @@ class Booster:
         maker, keys = self.maker, next(self._all_keys)
         if maker.settings.subsample < 1:
             cutoff = math.ceil(maker.settings.subsample * KEY_RANGE)
-            inputs = self._scorer.weights, ROW_NUMBER, keys.bag, cutoff
+            inputs = self._scorer.weights, maker.row_numbers, keys.bag, cutoff
             map_rows(maker.backend, bag_weight, inputs, (self.bag,))
         maker.loss.start_round(maker.backend, self.raw, maker.y, maker.weights)
         maker.prepare(self.raw, self.bag, keys)

@@ -33,7 +33,7 @@ class ClassLoss(Loss):
     def baseline(self, backend: Backend, y: Array, weights: Array | None) -> NDArray[np.float64]:
         def total(part: Array) -> float:
             if weights is None and part.dtype == xp.bool:
-                return float(int(xp.count_nonzero(part)))
+                return float(backend.shard.sum(int(xp.count_nonzero(part))))
             part = xp.astype(part, xp.float64)
             return exact_sum(backend, part if weights is None else weights * part, 1)
 

@@ -58,7 +58,8 @@ class Derivatives:
         self.leaf_hessian = loss.newton_hessian if newton else loss.hessian
         self.split_hessian = self.leaf_hessian if newton else unit_hessian
         self.n_folds, self.n_rows = n_folds, y.shape[1] // n_folds
-        self.wide_bits = wide_bits(self.n_rows)
+        self.n_all_rows: int = backend.shard.sum(self.n_rows)
+        self.wide_bits = wide_bits(self.n_all_rows)
         xp, size = backend.xp, loss.n_outputs * y.shape[1]
         memory = backend.empty((size + POOLED_ROWS,), xp.float64)
         memory[size:] = 0.0  # which adds no loss
@@ -69,6 +70,7 @@ class Derivatives:
         if loss.derivatives is not None:
             self.factors = backend.empty(self.gradients.shape, xp.float64)
         self._exponents = b""
+        self.row_numbers: Array = ROW_NUMBER
         self.weights: Any = backend.empty(self.gradients.shape, xp.float64) if n_folds > 1 else 1.0
         # A leaf's count and weight get sums of their own only where the hessian's will not do.
         curved = self.leaf_hessian is not unit_hessian
@@ -122,7 +124,9 @@ class Derivatives:
 
     def pooled_loss(self) -> float:
         """The sum over rows of weight 1, for a loss that ``pools_rows``."""
-        bits = min(wide_bits(self.gradients.size), 51 - POOLED_ROWS.bit_length())
+        bits = min(
+            wide_bits(self.gradients.shape[0] * self.n_all_rows), 51 - POOLED_ROWS.bit_length()
+        )
         unit = float(self.scales.unit[OWN_GRADIENT].min())
         scale = 2.0 ** (bits - LOSS_HEADROOM_BITS)
         formula = statistics.pooled_loss(self.loss.value_of_gradient)
@@ -137,7 +141,7 @@ class Derivatives:
 
     def sum_by_leaf(self, trees: slice, leaves: Array, n_labels: int) -> NDArray[np.int64]:
         """Wide steps [n_labels, any]: the gradient, the hessian, and what else ``totals`` needs."""
-        short = self.wide_bits <= 51 and self.n_rows >= MIN_NARROW_ROWS
+        short = self.wide_bits <= 51 and self.n_all_rows >= MIN_NARROW_ROWS
         formula = statistics.wide_statistics(self.leaf_hessian, self._sums_counts, short)
         inputs = (*self.inputs(trees, LEAF_HESSIAN), self.wide_bits)
         if self._sums_weights:
@@ -162,9 +166,10 @@ class Quantiser:
     ) -> None:
         self.backend, self.derivatives, self.counted = derivatives.backend, derivatives, counted
         xp, (n_trees, n_rows) = self.backend.xp, derivatives.gradients.shape
-        self.may_narrow = may_narrow and n_rows >= MIN_NARROW_ROWS
+        is_large = derivatives.n_all_rows >= MIN_NARROW_ROWS
+        self.may_narrow = may_narrow and is_large
         loss, self._scores = derivatives.loss, scores
-        pools = loss.pools_rows and not derivatives.weighted and n_rows >= MIN_NARROW_ROWS
+        pools = loss.pools_rows and not derivatives.weighted and is_large
         self._loss_of = loss.value_of_gradient if scores and not pools else None
         self._loss_scale = 2.0 ** (min(derivatives.wide_bits, 51) - LOSS_HEADROOM_BITS)
         memory = self.backend.empty(((2 + counted) * n_trees * n_rows,), xp.int64)
@@ -180,7 +185,7 @@ class Quantiser:
         largest = self.derivatives.host_peaks[OWN_GRADIENT].view(np.float64).tolist()
         self._has_loss = self._scores and max(largest) <= self.derivatives.loss.max_gradient
         if self.may_narrow:
-            narrow = self._write(True, ROW_NUMBER, rounding_key)
+            narrow = self._write(True, self.derivatives.row_numbers, rounding_key)
             if max(self._sums[0] + self._sums[1]) <= 0:
                 return narrow
         return self._write(False, self.derivatives.wide_bits)

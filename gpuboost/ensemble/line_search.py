@@ -24,7 +24,7 @@ def slope_function(
 ) -> Callable[[float], float]:
     """The mean slope of the loss, when one output takes a given step along ``direction`` [1, N]."""
     xp, line = backend.xp, loss.along(backend, raw, y, output)
-    by_row = backend.empty(direction.shape, xp.float64)
+    by_row, n_rows = backend.empty(direction.shape, xp.float64), backend.shard.sum(y.shape[1])
 
     def slope(step: float) -> float:
         if line is not None:
@@ -35,7 +35,7 @@ def slope_function(
             inputs = loss.gradient_inputs(backend, moved, y, xp.empty_like(raw))
             map_rows(backend, loss.gradient, lines_of(inputs, output), (by_row,))
             by_row[...] = by_row * direction * weights
-        return exact_sum(backend, by_row[0, :], by_row.shape[1])
+        return exact_sum(backend, by_row[0, :], n_rows)
 
     return slope
 

@@ -138,4 +138,4 @@ class SquaredError(Loss):
         distances = xp.abs(y / 2 - centres[:, None] / 2)  # halves cannot overflow
         limits = backend.from_host(OUTLIER_DISTANCES * means_of(backend, distances, weights))
         (rows,) = xp.nonzero(xp.any(distances > limits[:, None], axis=0))
-        return rows if rows.shape[0] else None
+        return rows if backend.shard.any(rows.shape[0]) else None

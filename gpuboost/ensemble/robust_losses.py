@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from inspect import unwrap
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -34,7 +35,9 @@ class Residuals(NamedTuple):
     group_of: Array
 
     def quantiles(self, backend: Backend, levels: Array, absolute: bool = False) -> Array:
-        return residual_quantiles(backend, *self, backend.from_host(levels), absolute)
+        # The kernels select among one shard's rows.
+        select = residual_quantiles if backend.shard.is_whole else unwrap(residual_quantiles)
+        return select(backend, *self, backend.from_host(levels), absolute)
 
 
 class Leaves(NamedTuple):
@@ -61,10 +64,10 @@ class RobustLoss(Loss):
 
     def baseline(self, backend: Backend, y: Array, weights: Array | None) -> NDArray[np.float64]:
         """With equal weights it lies between two values, as ``numpy.quantile`` does."""
-        if weights is not None and backend.xp.any(weights != weights[0]):
+        if weights is not None and len({*backend.range_of(weights)}) > 1:
             targets = self._targets(backend, y, weights)
             return backend.to_host(targets.quantiles(backend, self.output_levels))
-        n_rows, targets = y.shape[1], self._targets(backend, y, None)
+        n_rows, targets = backend.shard.sum(y.shape[1]), self._targets(backend, y, None)
         places, shares = np.divmod((n_rows - 1) * self.output_levels, 1)
         below, above = (
             backend.to_host(targets.quantiles(backend, (at + 0.5) / n_rows))
@@ -197,7 +200,8 @@ class Huber(RobustLoss):
         add_leaves(backend, errors, rows.leaves, medians[rows.group_of])
 
         weights = 1.0 if rows.weights is None else rows.weights
-        inputs = errors, deltas[outputs], weights, weight_scale_for(errors.shape[1])
+        scale = weight_scale_for(backend.shard.sum(errors.shape[1]))
+        inputs = errors, deltas[outputs], weights, scale
         by_label = sum_by_leaf(backend, clipped_error, inputs, rows.leaves, len(group_of))
         sums = np.zeros((len(output_of), 2), np.int64)
         np.add.at(sums, group_of, backend.to_host(by_label))

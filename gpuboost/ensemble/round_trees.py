@@ -26,6 +26,7 @@ from gpuboost.tree.grown import Grown
 from gpuboost.tree.orders import TreeShape
 from gpuboost.tree.pruning import weakest_links
 from gpuboost.tree.searches import HistogramSearch, Search
+from gpuboost.tree.sharded_search import ShardedSearch
 from gpuboost.tree.sparse_search import SparseBinSearch, row_search
 
 
@@ -193,10 +194,12 @@ class BinnedTrees(RoundTrees):
         # rounding would blur a limit on weight or impurity.
         may_narrow = centred and not (settings.needs_total or settings.min_impurity_split)
         self.quantiser = Quantiser(derivatives, counted, may_narrow, scores)
+        backend = derivatives.backend
+        dense = HistogramSearch if backend.shard.is_whole else ShardedSearch
         search: Search = (
-            SparseBinSearch(derivatives.backend, table, settings.shape)
+            SparseBinSearch(backend, table, settings.shape)
             if isinstance(table, Entries)
-            else HistogramSearch(derivatives.backend, table, settings.shape, 2 + counted)
+            else dense(backend, table, settings.shape, 2 + counted)
         )
         super().__init__(derivatives, settings, search)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
-from gpuboost.backends.layout import Array
+from gpuboost.backends.layout import ROW_NUMBER, Array
 from gpuboost.ensemble.losses import Loss
 from gpuboost.ensemble.round_trees import TreeSettings
 from gpuboost.formulas.hashing import Purpose, derive
@@ -45,6 +45,7 @@ class Training(NamedTuple):
     y: Array
     weights: Array | None  # positive and below 2, or None if all are 1
     n_folds: int = 1
+    row_numbers: Array = ROW_NUMBER  # in a shard, int32[1, N]: among all the shards' rows
 
 
 class Keys(NamedTuple):
@@ -60,7 +61,7 @@ class Rounds(ABC):
     looks_ahead = False
 
     def __init__(self, training: Training, table: Any, settings: Settings, forest: Forest) -> None:
-        self.backend, self.loss, self.y, self.weights, self.n_folds = training
+        self.backend, self.loss, self.y, self.weights, self.n_folds, self.row_numbers = training
         self.settings, self.gain_unit = settings, forest.gain_unit
 
     @staticmethod

@@ -47,11 +47,12 @@ class ScalarRounds(Rounds):
         self, training: Training, table: Table | Ranks | Entries, settings: Settings, forest: Forest
     ) -> None:
         super().__init__(training, table, settings, forest)
-        backend, loss, y, weights, n_folds = training
+        backend, loss, y, weights, n_folds, row_numbers = training
         self._pending, self._finished = list[_Batch](), list[Trees]()
         # A limit on the hessians is on the true ones, so then the guard acts on the leaves' steps.
         newton = settings.update == "newton" and not settings.trees.min_hessian
         self.derivatives = Derivatives(backend, loss, y, newton, weights is not None, n_folds)
+        self.derivatives.row_numbers = row_numbers
         self._lacks_guard = settings.trees.min_hessian and loss.newton_hessian is not loss.hessian
         if settings.trees.min_hessian:
             self.derivatives.split_hessian = self.derivatives.leaf_hessian
@@ -67,7 +68,7 @@ class ScalarRounds(Rounds):
     def encode(
         training: Training, X: Array, is_categorical: NDArray[np.bool_], settings: Settings
     ) -> Table | Ranks | Entries:
-        (backend, loss, y, weights, _), max_bins = training, settings.max_bins
+        (backend, loss, y, weights, *_), max_bins = training, settings.max_bins
         outliers = max_bins and loss.outliers(backend, y, weights)
         if isinstance(X, SparseTable):
             return encode_entries(backend, X, weights, max_bins, is_categorical, outliers)

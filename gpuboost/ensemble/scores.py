@@ -21,10 +21,11 @@ class Scorer:
         self.backend, self.loss, self.y = backend, loss, y
         self.weights: Any = 1.0 if weights is None else weights[None, :]
         self._by_row: Array = None
+        self._bits = wide_bits(backend.shard.sum(y.shape[1]))
 
     def mean_losses(self, raw: Array, bag: Any = 1.0) -> tuple[float, float]:
         """Over the rows where ``bag`` is positive, and over the others. NaN if there are none."""
-        backend, bits = self.backend, wide_bits(raw.shape[1])
+        backend, bits = self.backend, self._bits
         if self._by_row is None:
             shape = (1, raw.shape[1]) if self.loss.is_joint else raw.shape
             self._by_row = backend.empty(shape, backend.xp.float64)

@@ -42,7 +42,7 @@ class Tweedie(Loss):
     def baseline(self, backend: Backend, y: Array, weights: Array | None) -> NDArray[np.float64]:
         if weights is not None:
             y = y * (weights / exact_sum(backend, weights, 1))
-        divisor = y.shape[1] if weights is None else 1
+        divisor = backend.shard.sum(y.shape[1]) if weights is None else 1
         means = np.array([exact_sum(backend, line, divisor) for line in backend.xp.unstack(y)])
         if not means.all():
             raise ValueError(

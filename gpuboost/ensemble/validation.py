@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.host import HOST
-from gpuboost.backends.layout import Array
+from gpuboost.backends.host import HOST, HostBackend
+from gpuboost.backends.layout import Array, key_limits
+from gpuboost.backends.shard import WHOLE, Shard
+from gpuboost.data.sorted_columns import sorted_columns
 from gpuboost.formulas.hashing import KEY_RANGE, Purpose, derive
 from gpuboost.model.forest import Forest
 
@@ -83,12 +85,20 @@ class Validation:
         self._least.append(own if own < least else least)
 
 
-def draw_held_out(strata: NDArray[Any], share: float, seed: int) -> NDArray[np.bool_]:
+def draw_held_out(
+    strata: NDArray[Any],
+    share: float,
+    seed: int,
+    shard: Shard = WHOLE,
+    positions: NDArray[np.intp] | None = None,
+) -> NDArray[np.bool_]:
     """That share of the rows of each stratum, and at least one if it has two."""
-    key, sizes = HOST.evaluate(derive, seed, Purpose.VALIDATION), np.bincount(strata)
-    rows = np.arange(len(strata))
-    order = np.argsort(strata.astype(np.int64) * KEY_RANGE + HOST.evaluate(derive, key, rows))
-    ends = sizes.cumsum() - sizes + np.maximum(np.round(sizes * share), 1) * (sizes > 1)
-    held = np.empty(len(strata), np.bool_)
-    held[order] = rows < ends.repeat(sizes)
-    return held
+    host, rows = HostBackend(), shard.row_numbers(positions, len(strata))
+    host.shard, strata = shard, strata.astype(np.int64)
+    sizes = shard.sum(np.bincount(strata, minlength=shard.merge(strata.max(), max) + 1))
+    n_held = (np.maximum(np.round(sizes * share), 1) * (sizes > 1)).astype(np.int64)
+    key = HOST.evaluate(derive, seed, Purpose.VALIDATION)
+    turns = strata * KEY_RANGE + HOST.evaluate(derive, key, rows.astype(np.int64))
+    ordered = sorted_columns(host, turns[None, :].copy(), None, key_limits(8)[1])
+    last = ordered.keys_at((sizes.cumsum() - sizes + n_held)[None, :])[0]
+    return np.asarray(turns <= np.where(n_held > 0, last, -1)[strata])

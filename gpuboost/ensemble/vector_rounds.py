@@ -53,7 +53,7 @@ class VectorRounds(Rounds):
         self, training: Training, table: Ranks | Entries, settings: Settings, forest: Forest
     ) -> None:
         super().__init__(training, table, settings, forest)
-        (backend, loss, y, weights, _), trees = training, settings.trees
+        (backend, loss, y, weights, *_), trees = training, settings.trees
         _refuse_what_cannot_apply(settings)
         newton = settings.update == "newton"
         self.derivatives = Derivatives(backend, loss, y, newton, weights is not None)

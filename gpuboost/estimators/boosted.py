@@ -121,10 +121,12 @@ class GradientBoosting(BoosterCurves, Boosted):
 
     def _set_aside(self, backend: Backend, rows: Rows, seed: int) -> NDArray[np.bool_]:
         """Which rows early stopping holds out."""
-        held = draw_held_out(np.zeros(rows.y.shape[1], np.uint8), self.validation_fraction, seed)
-        if held.all() or not held.any():
+        strata, shard = np.zeros(rows.y.shape[1], np.uint8), backend.shard
+        held = draw_held_out(strata, self.validation_fraction, seed, shard, rows.positions)
+        n_held, n_rows = shard.sum(np.array([held.sum(), len(held)]))
+        if n_held in (0, n_rows):
             raise ValueError(
-                f"validation_fraction={self.validation_fraction} of {len(held)} sample(s) leaves "
+                f"validation_fraction={self.validation_fraction} of {n_rows} sample(s) leaves "
                 "none to train on, or none to stop early on."
             )
         return held

@@ -178,7 +178,7 @@ class BoostedClassifier(Classifier, Boosted):
         return rows.times(backend, factors, "class_weight")
 
     def _check_weighted(self, backend: Backend, y: Array) -> None:
-        if self._has_one_label and backend.xp.all(y == y[0, 0]):
+        if self._has_one_label and len({*backend.range_of(y)}) == 1:
             name = "sample_weight" if self.class_weight is None else "class_weight or sample_weight"
             raise ValueError(
                 f"{name} is zero for all but one class, {self.classes_[int(y[0, 0])]}; "

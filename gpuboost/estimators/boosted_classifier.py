@@ -109,14 +109,16 @@ class GradientBoostingClassifier(BoostedClassifier, GradientBoosting):
     def _set_aside(self, backend: Backend, rows: Rows, seed: int) -> NDArray[np.bool_]:
         if not self._has_one_label:
             return super()._set_aside(backend, rows, seed)
-        y = backend.to_host(rows.y)[0]
-        held = draw_held_out(y, self.validation_fraction, seed)
-        if len(lost := np.setdiff1d(y, y[~held])):
+        y, shard = backend.to_host(rows.y)[0], backend.shard
+        held = draw_held_out(y, self.validation_fraction, seed, shard, rows.positions)
+        counts = np.bincount(2 * y.astype(np.intp) + held, minlength=2 * self.n_classes_)
+        n_kept, n_held = shard.sum(counts).reshape(-1, 2).T
+        if len(lost := np.flatnonzero((n_kept == 0) & (n_held > 0))):
             raise ValueError(
                 f"The training data after the early stopping split lacks {self.classes_[lost]}: "
                 "lower validation_fraction."
             )
-        if not held.any():
+        if not n_held.any():
             raise ValueError("n_iter_no_change needs a class of two rows or more to hold one out.")
         return held
 

@@ -9,8 +9,10 @@ from sklearn.metrics import check_scoring
 
 from gpuboost import progress
 from gpuboost.backends.base import Backend
+from gpuboost.backends.chunks import Chunks
 from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.layout import Array
+from gpuboost.backends.shard import WHOLE, Shard, ShardLostError
 from gpuboost.data.sources import native_frame
 from gpuboost.ensemble.boosting import Booster, History
 from gpuboost.ensemble.class_losses import Exponential, LogLoss
@@ -36,16 +38,21 @@ if TYPE_CHECKING:
     from gpuboost.estimators.boosted import GradientBoosting
 
 Monitor = Callable[[int, Any, dict[str, Any]], Any]
+# A larger matrix is read in blocks, so that only its codes need fit in memory, or on the GPU.
+STREAMED_BYTES = 2**32
 
 
 class Fit:
     backend: Backend
     booster: Booster
 
-    def __init__(self, model: GradientBoosting, monitor: Monitor | None, callbacks: Any) -> None:
+    def __init__(
+        self, model: GradientBoosting, monitor: Monitor | None, callbacks: Any, shard: Shard = WHOLE
+    ) -> None:
         if monitor is not None and not callable(monitor):
             raise ValueError(f"monitor must be a function or None; got {monitor!r}.")
         self.model, self.monitor, self.callbacks = model, monitor, check_callbacks(callbacks)
+        self.shard = shard
         if model.criterion != "deprecated":
             warn("criterion is deprecated and has no effect: leave it out.", FutureWarning)
         self.resumed = bool(model.warm_start) and hasattr(model, "forest_")
@@ -59,8 +66,10 @@ class Fit:
         model = self.model
         X = inputs.check_table(model, given.X, not self.resumed, given.sample_weight)
         columns = model._target_columns(given, X.shape[0])
+        if self._streams(X):
+            X = Chunks.of(X)
         with self._backend_for(X, model._trees_per_round(columns)) as self.backend:
-            model.device_ = self.backend.name
+            model.device_, self.backend.shard = self.backend.name, self.shard
             y = model._learn_targets(self.backend, columns, self.resumed)
             self._choose_loss(X)
             make_booster = self._prepare(self._rows(given, X, y), given, given_val)
@@ -69,11 +78,25 @@ class Fit:
             try:
                 self._boost()
                 self._fitted(model)
+            except ShardLostError as error:
+                error.model = self._finished_rounds()
+                raise
             finally:
                 del self.booster  # a scorer refers back to this fit, and would keep its memory
 
+    def _streams(self, X: Array) -> bool:
+        model = self.model
+        if not isinstance(X, np.ndarray) or X.nbytes < STREAMED_BYTES:
+            return False
+        is_binned = model.max_bins is not None and model.multi_strategy != "multi_output_tree"
+        return is_binned and isinstance(
+            model._init if self.resumed else model.init, str | Loss | None
+        )
+
     def _backend_for(self, X: Array, n_outputs: int) -> Backend:
         model = self.model
+        if model.n_jobs is None and self.shard.n_threads:
+            model = copy.copy(model).set_params(n_jobs=self.shard.n_threads)
         shape = parameters.resolve_shape(model, X.shape[1])
         if model.max_bins is None or (
             model.multi_strategy == "multi_output_tree" and n_outputs > 1
@@ -127,6 +150,9 @@ class Fit:
 
         validation = None if held is None else self._validation(held, (given_val or given).X)
         settings, training = self._settings(rows, seed), Training(backend, loss, *rows[1:3])
+        if not self.shard.is_whole:
+            numbers = self.shard.row_numbers(rows.positions, rows.y.shape[1]).astype(np.int32)
+            training = training._replace(row_numbers=backend.from_host(numbers[None, :]))
         model.max_features_ = settings.trees.shape.n_drawn
         table = kind.encode(training, rows.X, model._schema.is_categorical, settings)
         raw = scores_so_far(
@@ -152,7 +178,9 @@ class Fit:
     def _settings(self, rows: Rows, seed: int) -> Settings:
         model = self.model
         return Settings(
-            trees=tree_settings(model, rows.X.shape, rows.exponent),
+            trees=tree_settings(
+                model, (self.shard.sum(rows.X.shape[0]), rows.X.shape[1]), rows.exponent
+            ),
             learning_rate=float(model.learning_rate),
             subsample=float(model.subsample),
             update=model.update,
@@ -165,6 +193,8 @@ class Fit:
     def _validation(self, held: Rows, table: Any) -> Validation:
         """``table`` is the user's, of which ``held`` has some rows or all."""
         model, backend, forest = self.model, self.backend, self.model.forest_
+        if isinstance(held.X, Chunks):  # every round reads them
+            held = held._replace(X=held.X.by_column(lambda block: block.T).T)
         shifts = model._shifts(backend, held.shown, held.offset)
         is_loss = isinstance(model.scoring, str) and model.scoring == "loss"
         measure = self._loss_of(held, shifts) if is_loss else self._score_of(held, table)
@@ -241,6 +271,16 @@ class Fit:
         raw = self.backend.xp.asarray(booster.raw.T, copy=True)
         state = {"y": y[0, :] if y.shape[0] == 1 else y.T, "raw_predictions": raw}
         return self.monitor(number, self.model, state)
+
+    def _finished_rounds(self) -> GradientBoosting | None:
+        """The model to go on from, when a round has been broken off."""
+        forest, history = self.booster.so_far()
+        n_rounds = len(history.held_out if self.booster.validation else history.scores)
+        if not n_rounds:
+            return None
+        history = History(history.scores[:n_rounds], history.held_out)
+        self.model._adopt(forest.first_rounds(n_rounds), history, self.model.subsample < 1)
+        return self.model
 
     def _snapshot(self) -> GradientBoosting:
         return self._fitted(copy.copy(self.model))

@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
+from gpuboost.backends.chunks import Chunks
 from gpuboost.backends.layout import Array
+from gpuboost.backends.shard import EmptyShardError
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.sources import series_of
 from gpuboost.estimators import handover, inputs
@@ -58,8 +60,14 @@ class Rows(NamedTuple):
         xp = backend.xp
         (picks,) = xp.nonzero(chosen)
         host = backend.to_host(picks)
+        if not all(sizes := backend.shard.gather(len(host))) and any(sizes):
+            raise EmptyShardError([at for at, size in enumerate(sizes) if not size])
+        if isinstance(self.X, Chunks):
+            X = self.X.where(backend.to_host(chosen))
+        else:
+            X = self.X[backend.to_host(chosen) if isinstance(self.X, SparseTable) else chosen]
         return Rows(
-            self.X[backend.to_host(chosen) if isinstance(self.X, SparseTable) else chosen],
+            X,
             xp.take(self.y, picks, axis=1),
             None if self.weights is None else self.weights[picks],
             self.exponent,
@@ -69,9 +77,9 @@ class Rows(NamedTuple):
         )
 
     def of_positive_weight(self, backend: Backend) -> Rows:
-        if self.weights is None or backend.xp.all(is_used := self.weights > 0):
+        if self.weights is None or backend.range_of(self.weights)[0] > 0:
             return self
-        return self.where(backend, is_used)
+        return self.where(backend, self.weights > 0)
 
     def times(self, backend: Backend, factors: Array, name: str) -> Rows:
         """With each weight multiplied by its factor."""

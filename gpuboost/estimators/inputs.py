@@ -177,7 +177,7 @@ def check_weights(
 
 
 def normalise_weights(backend: Backend, weights: Array, name: str) -> tuple[Array | None, int]:
-    lightest, heaviest = float(backend.xp.min(weights)), float(backend.xp.max(weights))
+    lightest, heaviest = backend.range_of(weights)
     if lightest < 0:
         raise ValueError(f"{name} must not be negative; got {lightest}.")
     if heaviest == 0:
@@ -205,6 +205,10 @@ def encode_labels(backend: Backend, y: Array, at_least: int = 2) -> tuple[NDArra
         classes, inverse = sort_labels(on_host(y))
         numbers = backend.from_host(inverse)
     refuse_continuous(classes)
+    if not backend.shard.is_whole:
+        own, classes = classes, sort_labels(np.concat(backend.shard.gather(classes)))[0]
+        places = sort_labels(np.concat([own, classes]))[1][: len(own)]
+        numbers = backend.from_host(places)[xp.astype(numbers, xp.int64)]
     if len(classes) < at_least:
         raise ValueError(f"y holds one class, {classes[0]}; a classifier needs at least two.")
     return classes, xp.astype(numbers, xp.uint8 if len(classes) <= 256 else xp.int64)

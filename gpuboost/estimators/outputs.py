@@ -10,7 +10,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.estimators import inputs
 from gpuboost.estimators.labels import weights_of_classes
-from gpuboost.ops.groups import Groups
+from gpuboost.ops.groups import RowGroups
 from gpuboost.ops.node_rows import quantise_weights
 from gpuboost.tree.leaves import Outputs
 
@@ -68,9 +68,9 @@ def _balancing_weights(
 ) -> NDArray[np.float64]:
     xp, (n_outputs, n_rows), sizes = backend.xp, channels.shape, [len(each) for each in classes]
     weights = xp.ones(n_rows, dtype=xp.float64) if weights is None else weights
-    groups = Groups(backend, xp.reshape(channels, (-1,)), sum(sizes))
+    groups = RowGroups(backend, xp.reshape(channels, (-1,)), sum(sizes))
     weights = xp.concat([weights] * n_outputs)
-    steps, scale = quantise_weights(backend, groups, weights, n_rows)
+    steps, scale = quantise_weights(backend, groups, weights, backend.shard.sum(n_rows))
     sums = groups.sum(xp.where(weights > 0.0, steps, 0))
     balanced = []
     totals = backend.to_host(xp.astype(sums, xp.float64) / scale)

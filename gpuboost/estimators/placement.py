@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
+from gpuboost.backends.chunks import Chunks
 from gpuboost.backends.cuda.arrays import gpu_of, to_gpu
 from gpuboost.backends.cuda.driver import GpuUnavailableError
 from gpuboost.backends.layout import MAX_CODES, Array
@@ -31,7 +32,11 @@ def fitting_backend(estimator: Any, X: Array, n_rounds: int, n_outputs: int, dep
         return _sparse_backend(estimator, X, int(n_rounds) * n_outputs * int(depth), "sparse bins")
     job = fitting_job(X.shape[0], X.shape[1], int(n_rounds) * n_outputs, int(depth))
     # The table and its codes; room to sort columns; scores and statistics; histograms.
-    n_bytes = X.nbytes + 3 * X.size + X.shape[0] * (200 + 50 * n_outputs)
+    n_bytes = (
+        (0 if isinstance(X, Chunks) else X.nbytes)
+        + 3 * X.size
+        + X.shape[0] * (200 + 50 * n_outputs)
+    )
     n_bytes += BINNING_BYTES * min(X.size, MAX_GROUP_VALUES)
     job = job._replace(n_bytes=n_bytes + min(2**depth, 512) * X.shape[1] * MAX_CODES * 12)
     choice = choose_device(estimator.device, job, gpu_of(X))

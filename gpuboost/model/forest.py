@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
+from gpuboost.backends.chunks import by_column
 from gpuboost.backends.layout import Array, Routes
 from gpuboost.model.branches import LEAF, Branches, routes_of, routes_on
 from gpuboost.model.grove import Grove
@@ -142,11 +143,11 @@ class Forest:
 
     def raw_scores(self, backend: Backend, X: Array) -> Array:
         """float64[K, N] for a matrix on the backend's device."""
-        return traverse(backend, X, routes_on(backend, self._routes))
+        return by_column(X, partial(traverse, backend, routes=routes_on(backend, self._routes)))
 
     def leaves(self, backend: Backend, X: Array) -> Array:
         """int32[T, N]: the number, within its tree, of the leaf that each row reaches."""
-        return find_leaves(backend, X, routes_on(backend, self._routes))
+        return by_column(X, partial(find_leaves, backend, routes=routes_on(backend, self._routes)))
 
     def stages(
         self, raw: NDArray[np.float64], leaves_of: Callable[[Forest], NDArray[np.int32]]

@@ -1,10 +1,14 @@
 """One formula over every row of every tree.
 
 An input is an array [T, N] or [1, N], an array [T] with one value a tree, a Python scalar, or
-ROW_NUMBER. Integer arrays of any width reach the formula as int64.
+ROW_NUMBER. Integer arrays of any width reach the formula as int64. Reductions take in every shard.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, cast
+
+import numpy as np
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import ROW_NUMBER, Array, Reduction
@@ -12,6 +16,18 @@ from gpuboost.formulas.kinds import Formula
 from gpuboost.ops.dispatch import operation
 
 
+def _across_shards[Operation: Callable[..., Any]](own_rows: Operation) -> Operation:
+    @wraps(own_rows)
+    def all_rows(backend: Backend, *arguments: Any) -> Array:
+        is_max = isinstance(arguments[-1], str) and arguments[-1] == "max"
+        return backend.across_shards(
+            own_rows(backend, *arguments), np.maximum if is_max else np.add
+        )
+
+    return cast(Operation, all_rows)
+
+
+@_across_shards
 @operation
 def map_rows(
     backend: Backend,
@@ -36,6 +52,7 @@ def map_rows(
     return reduced
 
 
+@_across_shards
 @operation
 def sum_by_leaf(
     backend: Backend, formula: Formula, inputs: tuple[Any, ...], leaves: Array, n_leaves: int

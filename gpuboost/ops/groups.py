@@ -1,5 +1,7 @@
 """Reductions over rows that belong to numbered groups. No order of rows changes their results."""
 
+import numpy as np
+
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, key_limits
 from gpuboost.formulas.elementary import sort_key, value_of_key
@@ -45,6 +47,16 @@ class Groups:
         """Each one's place in its group in that order, from 0."""
         starts = running_sum(self.backend, self.count())
         return self.backend.xp.argsort(self.order(values)) - starts[self.owner]
+
+
+class RowGroups(Groups):
+    """Of a table's rows, in all its shards."""
+
+    def sum(self, integers: Array) -> Array:
+        return self.backend.across_shards(super().sum(integers))
+
+    def max(self, integers: Array, default: int = LEAST_INT) -> Array:
+        return self.backend.across_shards(super().max(integers, default), np.maximum)
 
 
 def running_sum(backend: Backend, integers: Array) -> Array:

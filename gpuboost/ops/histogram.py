@@ -37,7 +37,7 @@ def histogram(
             backend.scatter_add(total, xp.reshape(cells, (-1,)), xp.reshape(repeated, (-1,)))
 
     if codes.has_spread:
-        unit = square_unit(statistics.packed, n_rows)
+        unit = square_unit(statistics.packed, growth.n_all_rows or n_rows)
         spread = backend.evaluate(square_steps, values[0], unit), xp.astype(values[1] > 0, xp.int64)
         for total, value in zip(sums, spread, strict=False):
             backend.scatter_add(total, (members.owner + 1) * n_bins - 1, value)

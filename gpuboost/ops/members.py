@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.layout import BEGIN, END, TREE, Array, Growth
+from gpuboost.backends.layout import BEGIN, DEPTH, END, TREE, Array, Growth
 
 
 class Members(NamedTuple):
@@ -15,15 +15,19 @@ class Members(NamedTuple):
     row: Array
 
 
-def members_of(backend: Backend, growth: Growth, nodes: Array, n_rows: int) -> Members:
-    """``nodes`` holds lines of the node table."""
+def members_of(
+    backend: Backend, growth: Growth, nodes: Array, n_rows: int, limit: int | None = None
+) -> Members:
+    """``nodes`` holds lines of the node table. Each gives no more rows than the ``limit``."""
     xp = backend.xp
     sizes = nodes[:, END] - nodes[:, BEGIN]
+    has_all = (sizes == n_rows) & (nodes[:, DEPTH] == 0)
+    sizes = sizes if limit is None else xp.where(sizes < limit, sizes, limit)
     bounds = xp.cumulative_sum(sizes, include_initial=True)
     entries = xp.arange(int(bounds[-1]))
     owner = xp.searchsorted(bounds[1:], entries, side="right")
     position = entries + (nodes[:, BEGIN] - bounds[:-1])[owner]
     tree = nodes[:, TREE][owner]
     stored = xp.astype(growth.rows[position], xp.int64)
-    row = xp.where((sizes == n_rows)[owner], position - tree * n_rows, stored)
+    row = xp.where(has_all[owner], position - tree * n_rows, stored)
     return Members(owner, position, tree, row)

@@ -93,7 +93,7 @@ def _best_splits(
     is_missing_bin = every_bin == starts[feature_of]
     whole = xp.take(growth.histograms, nodes[:, layout.SLOT], axis=0)
     histograms, spread = whole[:, :n_bins, :], whole[:, -1, :]  # [W, B, S], and see Codes
-    n_rows = statistics.targets.shape[1]
+    n_rows = growth.n_all_rows or statistics.targets.shape[1]
     unit = square_unit(statistics.packed, n_rows)
     if growth.set_words:
         given = histograms, feature_of, spread, unit, n_rows

@@ -47,7 +47,8 @@ class Grower:
         fitting = (
             1 if search.keeps_one_line else n_bytes // (search.bytes_per_tree + 10 * self.n_rows)
         )
-        n_batches = -(-n_trees // max(1, min(fitting, MAX_POSITIONS // self.n_rows)))
+        fitting = backend.shard.merge(min(fitting, MAX_POSITIONS // self.n_rows), min)
+        n_batches = -(-n_trees // max(1, fitting))
         self.batch_size: int = -(-n_trees // n_batches)
         capacity = self.batch_size * (2 ** (shape.max_depth or 0) if self.is_fixed else 64)
         set_words = 0 if search.levels is None else search.levels.set_words

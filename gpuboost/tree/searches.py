@@ -69,6 +69,7 @@ class HistogramSearch:
 
     def new_histograms(self, batch_size: int) -> Array:
         n_bytes = min(batch_size * self.bytes_per_tree, self.backend.histogram_bytes)
+        n_bytes = self.backend.shard.merge(n_bytes, min)
         shape = max(1, n_bytes // self.slot_bytes), self.table.n_bins, self.n_statistics
         return self.backend.empty(shape, self.backend.xp.int64)
 

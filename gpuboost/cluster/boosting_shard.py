@@ -1,0 +1,109 @@
+"""A worker's share of a booster's fit: the ordinary fit, on its own parts of the table."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.delayed import Delayed
+from distributed import get_client, get_worker, secede
+
+from gpuboost.backends.chunks import Chunks
+from gpuboost.backends.cuda.arrays import on_host
+from gpuboost.backends.shard import EmptyShardError, ShardLostError
+from gpuboost.cluster import mail
+from gpuboost.cluster.parts import Part, join
+from gpuboost.cluster.peers import Peer
+from gpuboost.cluster.schemas import Survey
+from gpuboost.estimators.boosted_fit import Fit
+from gpuboost.estimators.boosted_rows import Given
+from gpuboost.estimators.handover import ReadTable
+
+COLUMNS = "y", "sample_weight", "offset"
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """Parts that are computed anew for each pass. Dask does not look inside this."""
+
+    parts: Sequence[Delayed]
+
+    def __iter__(self) -> Iterator[Part]:
+        client, here = get_client(), get_worker().address
+        for part in self.parts:
+            yield client.compute(part, workers=[here], allow_other_workers=True).result()
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every shard is told."""
+
+    session: str
+    addresses: Sequence[str]
+    parts: Sequence[Sequence[int]]  # by shard
+    survey: Survey
+    survey_val: Survey | None
+    shares_val: bool  # whether every shard gets all the validation parts, and takes some rows
+    model: Any
+
+
+class Report(NamedTuple):
+    model: Any  # with the rounds that were finished; None if this shard has no news
+    is_complete: bool
+    empty_shards: Sequence[int] = ()
+
+
+def run_shard(job: Job, rank: int, parts: Any, parts_val: Any) -> Report:
+    worker = get_worker()
+    task, mailbox = worker.get_current_task(), mail.mailbox_of(worker, job.session)
+    if mailbox is None:
+        return Report(None, False)
+    secede()  # it waits for other tasks, which need the worker's threads
+
+    def is_wanted() -> bool:
+        state = worker.state.tasks.get(task)
+        return state is not None and state.state != "cancelled"
+
+    send = mail.sender(worker, job.session, job.addresses)
+    shard = Peer(rank, job.parts, job.survey.n_rows, mailbox, send, is_wanted)
+    shard.n_threads, model = worker.state.nthreads, copy.copy(job.model)
+    model.verbose *= rank == 0
+    given, given_val = _given(parts, job.survey, slice(None), ""), None
+    if job.survey_val is not None:
+        rows = slice(rank, None, shard.n_shards) if job.shares_val else slice(None)
+        given_val = _given(parts_val, job.survey_val, rows, "_val")
+    try:
+        Fit(model, None, None, shard).run(given, given_val)
+    except EmptyShardError as error:
+        return Report(None, False, error.args[0])
+    except ShardLostError as error:
+        return Report(error.model, False)
+    return Report(model if rank == 0 else None, rank == 0)
+
+
+def _given(parts: Any, survey: Survey, rows: slice, suffix: str) -> Given:
+    def matrix_of(part: Part) -> Any:
+        return on_host(survey.matrix(_cut(part["X"], rows)))
+
+    matrices, columns, n_rows = [], {name: list[Any]() for name in COLUMNS}, 0
+    for part in parts:
+        n_rows += len(_cut(part["X"], rows))
+        if not isinstance(parts, Streamed):
+            matrices.append(matrix_of(part))
+        for name, own in columns.items():
+            own.append(_cut(on_host(part[name]), rows, copies=True))
+    read: Callable[[], Iterator[Any]] = lambda: iter(matrices or map(matrix_of, parts))  # noqa: E731
+    X = ReadTable(Chunks(read, (n_rows, survey.schema.n_columns), survey.dtype), survey.schema)
+    y, weights, offset = (
+        own[0] if own[0] is None or np.isscalar(own[0]) else join(own) for own in columns.values()
+    )
+    return Given(X, y, weights, offset, None, suffix)
+
+
+def _cut(block: Any, rows: slice, copies: bool = False) -> Any:
+    """A column that is a view would keep its whole part in memory."""
+    if block is None or np.isscalar(block):
+        return block
+    own = getattr(block, "iloc", block)[rows]
+    return own.copy() if copies else own

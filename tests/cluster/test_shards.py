@@ -1,0 +1,145 @@
+"""Boosting over shards that are threads, which tries many cases quickly and needs no Dask."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from copy import deepcopy
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import gpuboost as gb
+from gpuboost.backends import chunks
+from gpuboost.backends.chunks import Chunks
+from gpuboost.backends.shard import EmptyShardError, ShardLostError
+from gpuboost.cluster.peers import Mailbox, Peer
+from gpuboost.ensemble import derivatives
+from gpuboost.estimators import boosted_fit, inputs
+from gpuboost.estimators.boosted_fit import Fit
+from gpuboost.estimators.boosted_rows import Given
+from gpuboost.estimators.handover import ReadTable
+
+from ..support import assert_matches_numpy, assert_same_model, fit, make_level_table, make_table
+from ..targets import against_numpy, on
+
+N_ROWS = 900
+BOUNDS = [0, 1, 300, 340, 700, N_ROWS]
+SHARES = [[0, 3], [1, 4], [2]]
+WEIGHTS = np.random.default_rng(0).uniform(-0.3, 3, N_ROWS).clip(0)
+LEVELS = {"categorical_features": [1, 2], "max_depth": 4}
+
+
+def sorted_table(n_classes=0):
+    """So that whole nodes, and whole classes, lie in one shard."""
+    X, y = make_table(N_ROWS, 5, n_classes)
+    return X[order := y.argsort(stable=True)], y[order]
+
+
+def with_outlier():
+    X, y = make_table(N_ROWS, 3, dtype="float32")
+    y[310] = 1e6
+    return X, y
+
+
+# name: the table, the weights and the parameters
+CASES = {
+    "defaults": (sorted_table(), None, {"max_depth": 5}),
+    "classes": (sorted_table(4), None, {"update": "newton", "class_weight": "balanced"}),
+    "best-first": (sorted_table(2), WEIGHTS, {"max_leaf_nodes": 9, "max_depth": None}),
+    "deep": (sorted_table(2), None, {"max_depth": None, "n_estimators": 2, "max_bins": 30}),
+    "drawn": (sorted_table(), WEIGHTS, {"subsample": 0.5, "max_features_per_tree": 2}),
+    "limits": (sorted_table(), None, {"min_samples_leaf": 0.05, "min_impurity_decrease": 0.01}),
+    "pruned": (sorted_table(), None, {"ccp_alpha": 0.02, "monotonic_cst": [1, 0, 0, 0, 0]}),
+    "levels": (make_level_table(N_ROWS, (20, 400), 3), WEIGHTS, LEVELS),
+    "outlier": (with_outlier(), None, {"max_bins": 64}),
+    "quantiles": (sorted_table(), None, {"loss": "quantile", "alpha": [0.2, 0.7]}),
+    "huber": (sorted_table(), WEIGHTS, {"loss": "huber"}),
+    "line search": (sorted_table(2), None, {"update": "line_search"}),
+    "poisson": ((sorted_table()[0], np.arange(N_ROWS) // 200 * 1.0), None, {"loss": "poisson"}),
+    "stopping": (sorted_table(3), WEIGHTS, {"n_iter_no_change": 1, "validation_fraction": 0.3}),
+}
+
+
+def fit_in_shards(model, X, y, weights, shares=SHARES, n_merges=np.inf):
+    """Each shard's model, or the error that ended it. The first stops after `n_merges`."""
+    boxes, model = [Mailbox() for _ in shares], deepcopy(model)
+    matrix = inputs.check_table(model, X, not hasattr(model, "forest_"), weights)
+
+    def send(rank, label, value):
+        if label[0] >= n_merges:
+            return [box.close() for box in boxes]
+        return boxes[rank].post(label, deepcopy(value))
+
+    def run(rank):
+        parts = [np.arange(*BOUNDS[at : at + 2]) for at in shares[rank]]
+        rows, own = np.concat(parts), deepcopy(model)
+        table = Chunks(lambda: (matrix[at] for at in parts), matrix[rows].shape, matrix.dtype)
+        given = ReadTable(table, model._schema), y[rows], None if weights is None else weights[rows]
+        shard = Peer(rank, shares, np.diff(BOUNDS), boxes[rank], send)
+        try:
+            Fit(own, None, None, shard).run(Given(*given), None)
+        except (ShardLostError, EmptyShardError) as error:
+            return error
+        except BaseException:
+            send(0, (np.inf,), None)
+            raise
+        return own
+
+    with ThreadPoolExecutor(len(shares)) as pool:
+        started = [pool.submit(copy_context().run, run, rank) for rank in range(len(shares))]
+        return [each.result() for each in started]
+
+
+@on("numpy", "cpu-1", "gpu-kernels")
+@pytest.mark.parametrize("narrow", [False, True])
+@pytest.mark.parametrize("name", CASES)
+def test_every_shard_ends_with_the_model_of_the_whole(target, name, narrow, monkeypatch):
+    if narrow:
+        monkeypatch.setattr(derivatives, "MIN_NARROW_ROWS", 500)
+        monkeypatch.setattr(derivatives, "POOLED_ROWS", 1)  # or train_score_ rounds by shard
+    (X, y), weights, parameters = CASES[name]
+    expected = fit(X, y, weights, **parameters)
+    for model in fit_in_shards(clone(expected).set_params(device=target.device), X, y, weights):
+        assert_same_model(model, expected)
+
+
+@pytest.mark.parametrize("n_shards", range(1, 9))
+def test_any_number_of_shards_merges(n_shards):
+    boxes = [Mailbox() for _ in range(n_shards)]
+
+    def run(rank):
+        peer = Peer(rank, [[0]] * n_shards, [1], boxes[rank], lambda at, *a: boxes[at].post(*a))
+        return peer.sum(10**rank), peer.gather(rank)
+
+    with ThreadPoolExecutor(n_shards) as pool:
+        found = list(pool.map(run, range(n_shards)))
+    assert found == [(int("1" * n_shards), list(range(n_shards)))] * n_shards
+
+
+@pytest.mark.parametrize("n_merges", range(300, 316, 2))
+def test_a_fit_that_is_broken_off_anywhere_goes_on_to_the_same_bits(n_merges):
+    (X, y), options = sorted_table(3), {"subsample": 0.8, "n_iter_no_change": 50, "max_depth": 2}
+    expected = fit(X, y, n_estimators=14, **options)
+    lost = fit_in_shards(clone(expected), X, y, None, n_merges=n_merges)[0]
+    assert 0 < lost.model.n_estimators_ < 14
+    again = lost.model.set_params(warm_start=True)
+    assert_same_model(fit_in_shards(again, X, y, None, [[0, 1, 2], [3, 4]])[0], expected)
+
+
+def test_shards_with_no_row_of_any_weight_are_named():
+    X, y = sorted_table()
+    weights = np.where(np.arange(N_ROWS) // 100 == 3, 0.0, 1.0)
+    errors = fit_in_shards(gb.GradientBoostingRegressor(), X, y, weights)
+    assert [error.args for error in errors] == [([2],)] * 3
+
+
+@against_numpy
+@pytest.mark.parametrize("name", ["levels", "stopping", "outlier"])
+def test_a_matrix_read_in_blocks_gives_the_same_model(target, name, monkeypatch):
+    if target.name == "strict":
+        pytest.skip("Chunks hold NumPy's dtypes.")
+    (X, y), weights, parameters = CASES[name]
+    expected = fit(X, y, weights, **parameters)
+    monkeypatch.setattr(boosted_fit, "STREAMED_BYTES", 0)
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", 5000)
+    assert_same_model(assert_matches_numpy(target, X, y, weights, **parameters), expected)
