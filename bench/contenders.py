@@ -84,7 +84,7 @@ class _XGBoost:
         if validation is not None:
             held = self.xgboost.DMatrix(*map(self._place, validation), nthread=settings.n_threads)
             options |= {"evals": [(held, "validation")], "verbose_eval": False}
-        parameters = self._parameters() | self.changes
+        parameters = self.parameters() | self.changes
         self.booster = self.xgboost.train(parameters, rows, settings.n_trees, **options)
         check_xgboost_device(self.booster, settings.device)
 
@@ -101,7 +101,7 @@ class _XGBoost:
 
         return cupy.asarray(array)
 
-    def _parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, Any]:
         settings, shape = self.settings, self.settings.shape
         objectives = {0: "reg:squarederror", 2: "binary:logistic"}
         return {
