@@ -25,7 +25,6 @@ class Shard:
     """
 
     is_whole = True
-    n_threads: int | None = None  # what n_jobs=None stands for, if not every core
 
     def merge[Value](self, own: Value, combine: Callable[[Value, Value], Value]) -> Value:
         """All the shards' values, combined in any order and grouping."""

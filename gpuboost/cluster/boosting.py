@@ -14,6 +14,7 @@ from gpuboost.cluster import mail, waiting
 from gpuboost.cluster.boosting_shard import COLUMNS, Job, Report, Streamed, run_shard
 from gpuboost.cluster.parts import parts_of
 from gpuboost.cluster.schemas import Survey, learn_schema
+from gpuboost.cluster.tasks import as_task
 from gpuboost.data.sources import is_dask
 from gpuboost.estimators import inputs, parameters
 from gpuboost.estimators.boosted_rows import Given
@@ -146,7 +147,7 @@ class _Attempts:
                 )
                 key = f"gpuboost-shard-{uuid.uuid4().hex}"
                 futures.append(
-                    client.submit(run_shard, job, rank, *parts, key=key, workers=[address])
+                    client.submit(as_task(run_shard), job, rank, *parts, key=key, workers=[address])
                 )
             return addresses, self._reports(session, dict(zip(futures, addresses, strict=False)))
         finally:

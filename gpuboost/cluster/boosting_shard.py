@@ -16,6 +16,7 @@ from gpuboost.cluster import mail
 from gpuboost.cluster.parts import Part, join
 from gpuboost.cluster.peers import Peer
 from gpuboost.cluster.schemas import Survey
+from gpuboost.config import default_threads
 from gpuboost.estimators.boosted_fit import Fit
 from gpuboost.estimators.boosted_rows import Given
 from gpuboost.estimators.handover import ReadTable
@@ -67,7 +68,8 @@ def run_shard(job: Job, rank: int, parts: Any, parts_val: Any) -> Report:
 
     send = mail.sender(worker, job.session, job.addresses)
     shard = Peer(rank, job.parts, job.survey.n_rows, mailbox, send, is_wanted)
-    shard.n_threads, model = worker.state.nthreads, copy.copy(job.model)
+    default_threads.set(worker.state.nthreads)  # until ``as_task`` puts it back
+    model = copy.copy(job.model)
     model.verbose *= rank == 0
     given, given_val = _given(parts, job.survey, slice(None), ""), None
     if job.survey_val is not None:

@@ -13,7 +13,7 @@ from gpuboost.estimators.boosted_regressor import GradientBoostingRegressor
 from gpuboost.estimators.independent import Independent
 
 # Each is called as fitter(estimator, client, X, y, sample_weight, **options).
-FITTERS: dict[type, Callable[..., None]] = {
+FITTERS: dict[Any, Callable[..., None]] = {
     Independent: fit_forest,
     GradientBoostingClassifier: boosting.fit,
     GradientBoostingRegressor: boosting.fit,

@@ -95,8 +95,6 @@ class Fit:
 
     def _backend_for(self, X: Array, n_outputs: int) -> Backend:
         model = self.model
-        if model.n_jobs is None and self.shard.n_threads:
-            model = copy.copy(model).set_params(n_jobs=self.shard.n_threads)
         shape = parameters.resolve_shape(model, X.shape[1])
         if model.max_bins is None or (
             model.multi_strategy == "multi_output_tree" and n_outputs > 1

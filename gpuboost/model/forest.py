@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -143,11 +143,13 @@ class Forest:
 
     def raw_scores(self, backend: Backend, X: Array) -> Array:
         """float64[K, N] for a matrix on the backend's device."""
-        return by_column(X, partial(traverse, backend, routes=routes_on(backend, self._routes)))
+        routes = routes_on(backend, self._routes)
+        return by_column(X, lambda block: traverse(backend, block, routes))
 
     def leaves(self, backend: Backend, X: Array) -> Array:
         """int32[T, N]: the number, within its tree, of the leaf that each row reaches."""
-        return by_column(X, partial(find_leaves, backend, routes=routes_on(backend, self._routes)))
+        routes = routes_on(backend, self._routes)
+        return by_column(X, lambda block: find_leaves(backend, block, routes))
 
     def stages(
         self, raw: NDArray[np.float64], leaves_of: Callable[[Forest], NDArray[np.int32]]

@@ -136,7 +136,9 @@ def test_parquet_is_streamed(client, tmp_path, monkeypatch):
 def test_workers_with_and_without_a_gpu_agree(patched):
     patched.run(watch_rounds)
     patched.run(use_emulated_gpu, workers=waiting.live_workers(patched)[:1])
-    assert_same_model(on_cluster(regressor(), X, VALUES), regressor().fit(X, VALUES))
+    with gb.config_context(kernels="auto"):
+        found = on_cluster(regressor(), X, VALUES)
+    assert_same_model(found, regressor().fit(X, VALUES))
     devices = [rounds[0][1] for rounds in patched.run(rounds_seen).values()]
     assert sorted(devices) == ["cpu", "cpu", "cuda:0"]
 
