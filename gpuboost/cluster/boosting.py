@@ -36,7 +36,9 @@ class _Table(NamedTuple):
         return Streamed(own) if self.futures is None else own
 
 
-def fit(model: Any, client: Client, X: Any, y: Any, sample_weight: Any, **options: Any) -> None:
+def fit_booster(
+    model: Any, client: Client, X: Any, y: Any, sample_weight: Any, **options: Any
+) -> None:
     _refuse_what_cannot_be_sharded(model, options)
     resumed = bool(model.warm_start) and hasattr(model, "forest_")
     given = Given(X, y, sample_weight, options.get("offset"))

@@ -5,7 +5,7 @@ from typing import Any
 
 from distributed import Client, get_client
 
-from gpuboost.cluster import boosting
+from gpuboost.cluster.boosting import fit_booster
 from gpuboost.cluster.forests import fit_forest
 from gpuboost.cluster.parts import require_dask_table
 from gpuboost.estimators.boosted_classifier import GradientBoostingClassifier
@@ -13,10 +13,10 @@ from gpuboost.estimators.boosted_regressor import GradientBoostingRegressor
 from gpuboost.estimators.independent import Independent
 
 # Each is called as fitter(estimator, client, X, y, sample_weight, **options).
-FITTERS: dict[Any, Callable[..., None]] = {
+FITTERS: dict[type, Callable[..., None]] = {
     Independent: fit_forest,
-    GradientBoostingClassifier: boosting.fit,
-    GradientBoostingRegressor: boosting.fit,
+    GradientBoostingClassifier: fit_booster,
+    GradientBoostingRegressor: fit_booster,
 }
 
 
