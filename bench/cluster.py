@@ -42,15 +42,16 @@ def _xgboost(client: Client, X: Any, y: Any, settings: Settings) -> Predict:
     return xgboost.train(client, parameters, rows, settings.n_trees)["booster"].inplace_predict
 
 
-def _lightgbm(client: Client, X: Any, y: Any, settings: Settings, **changes: Any) -> Predict:
+def _lightgbm(client: Client, X: Any, y: Any, settings: Settings) -> Predict:
     import lightgbm
 
-    local = CONTENDERS["lightgbm"](settings, **changes)
+    local = CONTENDERS["lightgbm"](settings)
     kind = getattr(lightgbm, f"Dask{type(local).__name__}")
     model = kind(client=client, tree_learner="data", **local.get_params()).fit(X, y).to_local()
     return model.predict_proba if settings.n_classes else model.predict
 
 
+# LightGBM 4.7's quantised training fails on Dask.
 FITS = {"gpuboost": _gpuboost, "xgboost": _xgboost, "lightgbm": _lightgbm}
 
 
@@ -83,11 +84,16 @@ def _count_messages() -> None:
     Mailbox.post = counted
 
 
+def _take_counts() -> tuple[int, int]:
+    counts = len(_received), sum(_received)
+    _received.clear()
+    return counts
+
+
 def _traffic(client: Client, X: Any, y: Any, settings: Settings) -> tuple[int, int]:
     """The messages and bytes that the busiest worker receives in a fit."""
-    client.run(lambda: _received.clear())
     _gpuboost(client, X, y, settings)
-    return max(client.run(lambda: (len(_received), sum(_received))).values())
+    return max(client.run(_take_counts).values())
 
 
 def main() -> None:

@@ -37,7 +37,7 @@ class _Table(NamedTuple):
 
 
 def fit_booster(
-    model: Any, client: Client, X: Any, y: Any, sample_weight: Any, **options: Any
+    model: Any, /, client: Client, X: Any, y: Any, sample_weight: Any, **options: Any
 ) -> None:
     _refuse_what_cannot_be_sharded(model, options)
     resumed = bool(model.warm_start) and hasattr(model, "forest_")

@@ -36,7 +36,7 @@ _BY_MEMBER = ("estimators_", "estimators_features_", "_bags")
 
 
 def fit_forest(
-    ensemble: Any, client: Client, X: Any, y: Any, sample_weight: Any, **fit_params: Any
+    ensemble: Any, /, client: Client, X: Any, y: Any, sample_weight: Any, **fit_params: Any
 ) -> None:
     """``Independent._fit``, with its steps as tasks."""
     _refuse_what_cannot_travel(ensemble, fit_params)
