@@ -96,6 +96,9 @@ class Backend(ABC):
         """The least and greatest value in any shard."""
         return self.shard.range(float(self.xp.min(by_row)), float(self.xp.max(by_row)))
 
+    def greatest_of(self, by_row: Array) -> float:
+        return self.shard.merge(float(self.xp.max(by_row)), max)
+
     def assign(self, target: Array, source: NDArray[Any]) -> None:
         """Overwrite a contiguous array with host values."""
         target[...] = self.from_host(source)

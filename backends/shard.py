@@ -15,7 +15,7 @@ class EmptyShardError(Exception):
 class ShardLostError(Exception):
     """The shards can no longer work together."""
 
-    model: Any = None  # with the rounds that were finished, if any were
+    model: Any = None  # with the rounds that were finished, if any were; or AdaBoost's trees
 
 
 class Shard:
@@ -36,6 +36,18 @@ class Shard:
     def row_numbers(self, positions: NDArray[np.intp] | None, n_rows: int) -> NDArray[Any]:
         """For each of this shard's rows at ``positions``, how many such rows come before it."""
         return np.arange(n_rows)
+
+    def part_bounds(self, n_rows: int) -> NDArray[Any]:
+        """Where each of this shard's parts of the table starts among its rows, and the end."""
+        return np.array([0, n_rows])
+
+    def sums_before(self, by_part: NDArray[np.int64]) -> NDArray[np.int64]:
+        """For each of this shard's parts, the sum over the table's earlier ones; then over all."""
+        return np.cumulative_sum(by_part, include_initial=True)
+
+    def require_rows(self, n_rows: int) -> None:
+        if not all(sizes := self.gather(n_rows)) and any(sizes):
+            raise EmptyShardError([at for at, size in enumerate(sizes) if not size])
 
     def sum(self, own: Any) -> Any:
         return self.merge(own, add)

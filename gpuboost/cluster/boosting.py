@@ -2,7 +2,7 @@
 
 import copy
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,10 +10,12 @@ import numpy as np
 from dask.delayed import Delayed
 from distributed import Client, Future, wait
 
+from gpuboost.backends.layout import MAX_LEVEL_CODES
 from gpuboost.cluster import mail, waiting
 from gpuboost.cluster.boosting_shard import COLUMNS, Job, Report, Streamed, run_shard
 from gpuboost.cluster.parts import parts_of
 from gpuboost.cluster.schemas import Survey, learn_schema
+from gpuboost.cluster.stages import AdaBoostStage, GradientStage, Stage
 from gpuboost.cluster.tasks import as_task
 from gpuboost.data.sources import is_dask
 from gpuboost.estimators import inputs, parameters
@@ -45,20 +47,62 @@ def fit_booster(
     given_val = Given.for_validation(options)
     keeps_seed = resumed and not isinstance(model.random_state, int | np.integer)
     seed = model._stints[-1].seed if keeps_seed else parameters.resolve_seed(model.random_state)
-    n_fits, tables = len(model._stints) + 1 if resumed else 1, list[_Table]()
+    n_fits = len(model._stints) + 1 if resumed else 1
+
+    def first_stage() -> Stage:
+        return GradientStage(copy.copy(model).set_params(random_state=seed))
+
+    _fit_in_shards(model, client, given, given_val, resumed, first_stage)
+    model._stints = model._stints[:n_fits]
+
+
+def fit_adaboost(model: Any, client: Client, X: Any, y: Any, sample_weight: Any) -> None:
+    model._choose_template(kept=[])
+    tree = model.estimator_
+    library, kind = type(tree).__module__.split(".")[0], type(tree).__name__
+    _refuse({f"{library}'s {kind} as AdaBoost's member": model._joined is None})
+    _refuse(
+        {
+            "max_bins=None (pass max_bins=255, or fewer)": tree.max_bins is None,
+            "criterion='absolute_error'": tree.criterion == "absolute_error",
+        }
+    )
+    seed = parameters.resolve_seed(model.random_state)
+
+    def first_stage() -> Stage:
+        schema = model._schema
+        for at in np.flatnonzero(schema.is_categorical).tolist():
+            name, most = schema.names[at] if schema.names else at, MAX_LEVEL_CODES - 1
+            levels = schema.levels_by_column()[at].places()
+            _refuse({f"over {most:,} levels, as in column {name!r}": len(levels) > most})
+        return AdaBoostStage(copy.copy(model).set_params(random_state=seed))
+
+    _fit_in_shards(model, client, Given(X, y, sample_weight), None, False, first_stage)
+    model._finish_fit(model.device_)
+
+
+def _fit_in_shards(
+    model: Any,
+    client: Client,
+    given: Given,
+    given_val: Given | None,
+    resumed: bool,
+    first_stage: Callable[[], Stage],
+) -> None:
+    """``first_stage`` is called once the model has its schema."""
+    tables = list[_Table]()
     try:
         tables.append(_table(model, client, given, resumed))
         if given_val is not None:
             tables.append(_table(model, client, given_val, resumed=True))
-        start = copy.copy(model).set_params(random_state=seed)
-        fitted = _Attempts(client, tables, start).until_complete()
+        fitted = _Attempts(client, tables, first_stage()).until_complete()
     finally:
         for table in tables:
             for future in table.futures or ():
                 future.release()
     kept = {*model.get_params(deep=False), "feature_names_in_"}
     names = {name: each for name, each in vars(model).items() if name in kept}
-    model.__dict__ = vars(fitted) | names | {"_stints": fitted._stints[:n_fits]}
+    model.__dict__ = vars(fitted) | names
 
 
 def _refuse_what_cannot_be_sharded(model: Any, options: dict[str, Any]) -> None:
@@ -74,6 +118,10 @@ def _refuse_what_cannot_be_sharded(model: Any, options: dict[str, Any]) -> None:
         "monitor": options.get("monitor"),
         "callbacks": options.get("callbacks"),
     }
+    _refuse(refused)
+
+
+def _refuse(refused: dict[str, Any]) -> None:
     if names := [name for name, is_asked in refused.items() if is_asked]:
         raise ValueError(f"A fit on Dask collections cannot use {' or '.join(names)}.")
 
@@ -94,24 +142,22 @@ def _table(model: Any, client: Client, given: Given, resumed: bool) -> _Table:
 
 
 class _Attempts:
-    def __init__(self, client: Client, tables: list[_Table], model: Any) -> None:
-        self.client, self.tables, self.model = client, tables, model
-        self.n_rounds, self.idle = 0, set[str]()
+    def __init__(self, client: Client, tables: list[_Table], stage: Stage) -> None:
+        self.client, self.tables, self.stage, self.idle = client, tables, stage, set[str]()
 
     def until_complete(self) -> Any:
         n_setbacks = 0
         while n_setbacks <= MAX_SETBACKS:
             addresses, reports = self._attempt()
-            if complete := [report.model for report in reports if report.is_complete]:
+            if complete := [report.fitted for report in reports if report.fitted is not None]:
                 return complete[0]
             if empty := {at for report in reports for at in report.empty_shards}:
                 self.idle |= {addresses[at] for at in empty}
                 continue
             n_setbacks += 1
-            for model in [report.model for report in reports if report.model is not None]:
-                if model.n_estimators_ > self.n_rounds:
-                    self.n_rounds, n_setbacks = model.n_estimators_, 0
-                    self.model = model.set_params(warm_start=True, verbose=self.model.verbose)
+            for stage in [report.reached for report in reports if report.reached is not None]:
+                if stage.n_rounds > self.stage.n_rounds:
+                    self.stage, n_setbacks = stage, 0
         raise RuntimeError(
             f"The fit lost a worker {n_setbacks} times without gaining a round, and was given up. "
             "The workers' logs may say why they left; they may need more memory."
@@ -137,7 +183,7 @@ class _Attempts:
             table.survey,
             survey_val,
             is_shared,
-            self.model,
+            self.stage,
         )
         futures = list[Future]()
         try:

@@ -1,6 +1,5 @@
 """A worker's share of a booster's fit: the ordinary fit, on its own parts of the table."""
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,8 +15,8 @@ from gpuboost.cluster import mail
 from gpuboost.cluster.parts import Part, join
 from gpuboost.cluster.peers import Peer
 from gpuboost.cluster.schemas import Survey
+from gpuboost.cluster.stages import Stage
 from gpuboost.config import default_threads
-from gpuboost.estimators.boosted_fit import Fit
 from gpuboost.estimators.boosted_rows import Given
 from gpuboost.estimators.handover import ReadTable
 
@@ -46,12 +45,14 @@ class Job:
     survey: Survey
     survey_val: Survey | None
     shares_val: bool  # whether every shard gets all the validation parts, and takes some rows
-    model: Any
+    stage: Stage
 
 
 class Report(NamedTuple):
-    model: Any  # with the rounds that were finished; None if this shard has no news
-    is_complete: bool
+    """A shard that has no news leaves all out."""
+
+    fitted: Any = None
+    reached: Stage | None = None  # when a worker was lost
     empty_shards: Sequence[int] = ()
 
 
@@ -59,7 +60,7 @@ def run_shard(job: Job, rank: int, parts: Any, parts_val: Any) -> Report:
     worker = get_worker()
     task, mailbox = worker.get_current_task(), mail.mailbox_of(worker, job.session)
     if mailbox is None:
-        return Report(None, False)
+        return Report()
     secede()  # it waits for other tasks, which need the worker's threads
 
     def is_wanted() -> bool:
@@ -69,19 +70,17 @@ def run_shard(job: Job, rank: int, parts: Any, parts_val: Any) -> Report:
     send = mail.sender(worker, job.session, job.addresses)
     shard = Peer(rank, job.parts, job.survey.n_rows, mailbox, send, is_wanted)
     default_threads.set(worker.state.nthreads)  # until ``as_task`` puts it back
-    model = copy.copy(job.model)
-    model.verbose *= rank == 0
     given, given_val = _given(parts, job.survey, slice(None), ""), None
     if job.survey_val is not None:
         rows = slice(rank, None, shard.n_shards) if job.shares_val else slice(None)
         given_val = _given(parts_val, job.survey_val, rows, "_val")
     try:
-        Fit(model, None, None, shard).run(given, given_val)
+        fitted = job.stage.complete(shard, given, given_val)
     except EmptyShardError as error:
-        return Report(None, False, error.args[0])
+        return Report(empty_shards=error.args[0])
     except ShardLostError as error:
-        return Report(error.model, False)
-    return Report(model if rank == 0 else None, rank == 0)
+        return Report(reached=job.stage.reached(error))
+    return Report(fitted if rank == 0 else None)
 
 
 def _given(parts: Any, survey: Survey, rows: slice, suffix: str) -> Given:

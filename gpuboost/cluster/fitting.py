@@ -5,9 +5,10 @@ from typing import Any
 
 from distributed import Client, get_client
 
-from gpuboost.cluster.boosting import fit_booster
+from gpuboost.cluster.boosting import fit_adaboost, fit_booster
 from gpuboost.cluster.forests import fit_forest
 from gpuboost.cluster.parts import require_dask_table
+from gpuboost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from gpuboost.estimators.boosted_classifier import GradientBoostingClassifier
 from gpuboost.estimators.boosted_regressor import GradientBoostingRegressor
 from gpuboost.estimators.independent import Independent
@@ -17,6 +18,8 @@ FITTERS: dict[type, Callable[..., None]] = {
     Independent: fit_forest,
     GradientBoostingClassifier: fit_booster,
     GradientBoostingRegressor: fit_booster,
+    AdaBoostClassifier: fit_adaboost,
+    AdaBoostRegressor: fit_adaboost,
 }
 
 

@@ -91,9 +91,15 @@ class Peer(Shard):
         return [by_rank[rank] for rank in range(self.n_shards)]
 
     def row_numbers(self, positions: NDArray[np.intp] | None, n_rows: int) -> NDArray[Any]:
-        bounds = np.cumulative_sum(self._sizes[self._parts], include_initial=True)
+        bounds = self.part_bounds(n_rows)
         bounds = bounds if positions is None else positions.searchsorted(bounds)
-        counts = np.zeros(len(self._sizes), np.int64)
-        counts[self._parts] = np.diff(bounds)
-        firsts = np.cumulative_sum(self.sum(counts), include_initial=True)[self._parts]
+        firsts = self.sums_before(np.diff(bounds))[:-1]
         return np.asarray(np.arange(n_rows) + (firsts - bounds[:-1]).repeat(np.diff(bounds)))
+
+    def part_bounds(self, n_rows: int) -> NDArray[Any]:
+        return np.cumulative_sum(self._sizes[self._parts], include_initial=True)
+
+    def sums_before(self, by_part: NDArray[np.int64]) -> NDArray[np.int64]:
+        sums = np.zeros(len(self._sizes), np.int64)
+        sums[self._parts] = by_part
+        return np.cumulative_sum(self.sum(sums), include_initial=True)[[*self._parts, -1]]

@@ -14,9 +14,10 @@ class LevelColumn:
     """``levels`` lists those that get a code. The others count as missing.
 
     Past what a byte holds, a level needs two rows, since one alone tells nothing about new rows.
+    With ``keeps_all`` it does not.
     """
 
-    def __init__(self, backend: Backend, values: Array) -> None:
+    def __init__(self, backend: Backend, values: Array, keeps_all: bool = False) -> None:
         xp, self.backend = backend.xp, backend
         values = backend.to_float64(values)
         self._numbers = backend.evaluate(level_of, xp.where(xp.isnan(values), 0.0, values + 1.0))
@@ -24,7 +25,7 @@ class LevelColumn:
         counts = backend.to_host(RowGroups(backend, self._numbers, self._size).count())[1:]
         self.levels: NDArray[np.int64] = np.flatnonzero(counts)
         self.is_wide = len(self.levels) >= MAX_CODES
-        if self.is_wide:
+        if self.is_wide and not keeps_all:
             commonest = np.sort(np.argsort(-counts, stable=True)[: MAX_LEVEL_CODES - 1])
             self.levels = commonest[counts[commonest] > 1]
 

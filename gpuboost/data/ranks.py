@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
+from gpuboost.backends.chunks import Chunks
 from gpuboost.backends.layout import MAX_CODES, Array, Ranks, key_limits
 from gpuboost.data.bins import find_bins
 from gpuboost.data.level_codes import code_levels
-from gpuboost.data.table import encode_with
+from gpuboost.data.table import Table, encode_with, encode_with_levels
 from gpuboost.ops.encode import column_keys
 
 # Sorting a value takes about this much working memory.
@@ -53,6 +54,35 @@ def rank_table(
         backend.from_host(is_categorical.astype(np.uint8)),
         code_levels(n_features, levels),
     )
+
+
+def encode_chunks(
+    backend: Backend,
+    X: Chunks,
+    weights: Array | None,
+    max_bins: int,
+    is_categorical: NDArray[np.bool_],
+) -> Table:
+    """The codes of ``rank_table``, as histograms need them. Levels must be few enough for those."""
+    weighted = X
+    if weights is not None:
+        weighted, weights = X.where(backend.to_host(used := weights > 0.0)), weights[used]
+    backend.shard.require_rows(weighted.shape[0])
+    bins = find_bins(backend, weighted, weights, max_bins)
+    return encode_with_levels(backend, X, bins, is_categorical, keeps_all=True)
+
+
+def ranks_of(backend: Backend, table: Table) -> Ranks:
+    """A view of the table for array code. Levels stand for no values."""
+    codes, bins = table.codes.by_feature, table.bins
+    n_spare = int(np.diff(backend.to_host(bins.offsets)).max())  # so that any code has a place
+    spare = backend.xp.zeros(n_spare, dtype=backend.xp.float64)
+    lowest, highest = (
+        backend.xp.concat([backend.xp.reshape(each, (-1,)), spare])
+        for each in (bins.lowest, bins.highest)
+    )
+    offsets = backend.xp.arange(table.n_features + 1) * MAX_CODES
+    return Ranks(codes, offsets, lowest, highest, codes.T, None, bins.categorical, table.levels)
 
 
 class _Ranked(NamedTuple):

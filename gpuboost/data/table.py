@@ -35,13 +35,24 @@ def encode_table(
 ) -> Table:
     """Bin ``X``, a float32 or float64 matrix on the backend's device, or Chunks."""
     bins = find_bins(backend, X, weights, max_bins, outliers)
+    return encode_with_levels(backend, X, bins, is_categorical)
+
+
+def encode_with_levels(
+    backend: Backend,
+    X: Array,
+    bins: Bins,
+    is_categorical: NDArray[np.bool_] | None,
+    keeps_all: bool = False,
+) -> Table:
+    """Overwrites the bins of categorical features. See LevelColumn for ``keeps_all``."""
     if is_categorical is None or not is_categorical.any():
         return encode_with(backend, X, bins)
     n_codes, levels, wide = np.diff(bins.offsets), {}, {}
     features = np.flatnonzero(is_categorical).tolist()
     read = X.by_column(lambda block: block.T, features) if isinstance(X, Chunks) else None
     for at, feature in enumerate(features):
-        column = LevelColumn(backend, X[:, feature] if read is None else read[at, :])
+        column = LevelColumn(backend, X[:, feature] if read is None else read[at, :], keeps_all)
         levels[feature], n_codes[feature] = column.levels, len(column.levels) + 1
         bins.lowest[feature], bins.highest[feature], bins.categorical[feature] = np.nan, np.inf, 1
         if column.is_wide:

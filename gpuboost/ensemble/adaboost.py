@@ -53,6 +53,7 @@ class RowWeights:
             backend.empty((1, n_rows), xp.float64) for _ in range(3)
         )
         self.spare[0, :] = 1.0 if given is None else given
+        n_rows = backend.shard.sum(n_rows)
         self._normalise(float(n_rows) if given is None else exact_sum(backend, given, 1))
 
     def mean_loss(self, formula: Formula, *inputs: Any) -> float:
@@ -125,7 +126,7 @@ class Real:
         error = weights.mean_loss(reweighting.wrong_class, predicted, y)
         by_class = self.scores(masses).ravel() / -max(1, self.n_classes - 1)
         faults = _by_row(backend, by_class, lines * self.n_classes + xp.astype(y[0, :], xp.int64))
-        worst = float(xp.max(xp.where(weights.shares > 0.0, faults, -math.inf)))
+        worst = backend.greatest_of(xp.where(weights.shares > 0.0, faults, -math.inf))
         return Verdict(error, 1.0, self.learning_rate, faults, worst)
 
 
@@ -145,7 +146,7 @@ class R2:
         farthest = float(backend.to_host(peak).view(np.float64)[0, 0]) or 1.0
         error = weights.mean_loss(R2_LOSSES[self.loss], apart, farthest)
         vote = _vote(error, 1, self.learning_rate)
-        return Verdict(error, vote, vote, weights.losses, float(backend.xp.max(weights.losses)))
+        return Verdict(error, vote, vote, weights.losses, backend.greatest_of(weights.losses))
 
 
 class Rounds(NamedTuple):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpuboost import progress
 from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Entries, Ranks, Routes
+from gpuboost.data.table import Table
 from gpuboost.model.branches import LEAF, routes_on
 from gpuboost.model.grove import Grove
 from gpuboost.ops.traverse import find_leaves, traverse
@@ -26,7 +27,7 @@ Weigher = Callable[[Backend], Callable[[int], Array]]
 
 def grow_members(
     backend: Backend,
-    ranks: Ranks | Entries,
+    ranks: Ranks | Entries | Table,
     outputs: Outputs,
     settings: CartSettings,
     seeds: NDArray[np.int64],

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -66,9 +67,13 @@ class Bootstrap(Sampler):
         self.backend, self.n_rows, self.n_draws = backend, n_rows, n_draws
         self._ends, self._total = None, float(n_rows)
         if weights is not None:
-            steps = backend.xp.ceil(weights * 2.0 ** (51 - n_rows.bit_length()))
-            self._ends = running_sum(backend, backend.xp.astype(steps, backend.xp.int64))[1:]
+            self._ends = self._find_ends(weights)
             self._total = float(int(self._ends[-1]))
+
+    def _find_ends(self, weights: Array) -> Array:
+        backend, n_rows = self.backend, self.backend.shard.sum(self.n_rows)
+        steps = backend.xp.ceil(weights * 2.0 ** (51 - n_rows.bit_length()))
+        return running_sum(backend, backend.xp.astype(steps, backend.xp.int64))[1:]
 
     def rows(self, seed: int) -> Array:
         return self._draw(seed, 0, self.n_draws)
@@ -83,6 +88,31 @@ class Bootstrap(Sampler):
         map_rows(self.backend, _point, (key, first, ROW_NUMBER, self._total), (drawn,))
         points = drawn[0, :]
         return points if self._ends is None else rows_at_points(self.backend, self._ends, points)
+
+
+class ShardedBootstrap(Bootstrap):
+    """Every shard makes all the draws, and counts its own. It needs weights.
+
+    One more row, before each of its parts and at the end, stands for the rows that others have.
+    """
+
+    def _find_ends(self, weights: Array) -> Array:
+        backend, ends = self.backend, super()._find_ends(weights)
+        bounds = backend.shard.part_bounds(self.n_rows)
+        own = np.append(0, backend.to_host(ends[backend.from_host(bounds[1:] - 1)]))
+        before = backend.shard.sums_before(np.diff(own))
+        self._spans, pieces = list(pairwise(bounds.tolist())), list[Array]()
+        for at, (first, stop) in enumerate(self._spans):
+            shifted = ends[first:stop] + int(before[at] - own[at])
+            pieces += backend.from_host(before[at : at + 1]), shifted
+        self.n_rows += len(bounds)
+        return backend.xp.concat([*pieces, backend.from_host(before[-1:])])
+
+    def counts(self, seed: int) -> Array:
+        counts, spans = super().counts(seed), enumerate(self._spans, start=1)
+        return self.backend.xp.concat(
+            [counts[first + at : stop + at] for at, (first, stop) in spans]
+        )
 
 
 def _point(xp: Namespace, key: Ints, first: Ints, draw: Ints, total: Floats) -> Ints:
@@ -126,10 +156,12 @@ class Sampling(NamedTuple):
 
 def count_weighted(backend: Backend, n_rows: int, weights: Array | None) -> int:
     """How many rows have a weight above 0."""
-    return n_rows if weights is None else int(backend.xp.count_nonzero(weights > 0.0))
+    own = n_rows if weights is None else int(backend.xp.count_nonzero(weights > 0.0))
+    return int(backend.shard.sum(own))
 
 
 def resampler(backend: Backend, shares: Array) -> Bootstrap:
     """Makes as many draws as there are rows with weight."""
-    n_rows, weights = shares.shape[0], shares / backend.xp.max(shares)
-    return Bootstrap(backend, n_rows, count_weighted(backend, n_rows, weights), weights)
+    n_rows, weights = shares.shape[0], shares / backend.greatest_of(shares)
+    kind = Bootstrap if backend.shard.is_whole else ShardedBootstrap
+    return kind(backend, n_rows, count_weighted(backend, n_rows, weights), weights)

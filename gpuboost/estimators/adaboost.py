@@ -16,6 +16,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array, Routes
+from gpuboost.backends.shard import WHOLE, Shard
 from gpuboost.ensemble import adaboost, voting
 from gpuboost.ensemble.sampling import count_weighted
 from gpuboost.estimators import inputs, meta, parameters, tree_sums, trees
@@ -91,7 +92,14 @@ class _AdaBoost(AdaBoostCurves, meta.MetaEstimator):
     @abstractmethod
     def _note_rounds(self, rounds: adaboost.Rounds) -> None: ...
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        shard: Shard = WHOLE,
+        tree_learner: Any = TreeLearner,
+    ) -> None:
         self._choose_template(kept=[])
         X = self._check_table(X, fitting=True, sample_weight=sample_weight)
         template = self.estimator_
@@ -101,8 +109,9 @@ class _AdaBoost(AdaBoostCurves, meta.MetaEstimator):
                 self._boost(host, self._host_data(host, X, y, sample_weight), HostLearner)
         else:
             with template._backend_for(X, int(self.n_estimators)) as backend:
+                backend.shard = shard
                 data = template._prepare(backend, X, y, sample_weight, None)
-                self._boost(backend, data, TreeLearner)
+                self._boost(backend, data, tree_learner)
 
     def _boost(self, backend: Backend, data: Prepared | meta.HostData, learner: Any) -> None:
         self._note_classes(data.classes)

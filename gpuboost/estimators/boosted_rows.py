@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from gpuboost.backends.base import Backend
 from gpuboost.backends.chunks import Chunks
 from gpuboost.backends.layout import Array
-from gpuboost.backends.shard import EmptyShardError
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.sources import series_of
 from gpuboost.estimators import handover, inputs
@@ -60,8 +59,7 @@ class Rows(NamedTuple):
         xp = backend.xp
         (picks,) = xp.nonzero(chosen)
         host = backend.to_host(picks)
-        if not all(sizes := backend.shard.gather(len(host))) and any(sizes):
-            raise EmptyShardError([at for at, size in enumerate(sizes) if not size])
+        backend.shard.require_rows(len(host))
         if isinstance(self.X, Chunks):
             X = self.X.where(backend.to_host(chosen))
         else:

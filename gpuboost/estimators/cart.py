@@ -10,17 +10,19 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import metadata_routing
 
 from gpuboost.backends.base import Backend
+from gpuboost.backends.chunks import Chunks
 from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.layout import Array, Entries, Ranks, Routes
 from gpuboost.backends.sparse import SparseTable
-from gpuboost.data.ranks import rank_table
+from gpuboost.data.ranks import encode_chunks, rank_table
 from gpuboost.data.sparse_bins import encode_entries
+from gpuboost.data.table import Table
 from gpuboost.estimators import constraints, inputs, parameters
 from gpuboost.estimators.base import Estimator
 from gpuboost.estimators.features import TABLE_PARAMETERS, Features
 from gpuboost.estimators.labels import Classifier
 from gpuboost.estimators.outputs import Classes, class_outputs, value_outputs, weigh_classes
-from gpuboost.estimators.placement import labels_of, sorting_backend
+from gpuboost.estimators.placement import fitting_backend, labels_of, sorting_backend
 from gpuboost.formulas.elementary import log
 from gpuboost.model.branches import routes_on
 from gpuboost.ops.traverse import find_leaves, traverse
@@ -65,7 +67,7 @@ class Prepared(NamedTuple):
     """A fit's inputs on its device."""
 
     X: Array
-    ranks: Ranks | Entries
+    ranks: Ranks | Entries | Table
     outputs: Outputs
     classes: Classes | None
     weights: Array | None  # with the class weights, over 2**weight_exponent
@@ -108,7 +110,10 @@ class CartEstimator(MultiOutputMixin, Features, Estimator):  # type: ignore[misc
         )
 
     def _backend_for(self, X: Array, n_trees: int) -> Backend:
-        return sorting_backend(self, X, n_trees, parameters.resolve_shape(self, X.shape[1]))
+        shape = parameters.resolve_shape(self, X.shape[1])
+        if isinstance(X, Chunks):
+            return fitting_backend(self, X, n_trees, 1, min(shape.max_depth or 16, 16))
+        return sorting_backend(self, X, n_trees, shape)
 
     def _prepare(
         self, backend: Backend, X: Array, y: list[Array], sample_weight: Any, class_weight: Any
@@ -123,7 +128,8 @@ class CartEstimator(MultiOutputMixin, Features, Estimator):  # type: ignore[misc
             exponent += more
         X = backend.receive(X)
         max_bins = self.max_bins and int(self.max_bins)
-        encode = encode_entries if isinstance(X, SparseTable) else rank_table
+        encoders: dict[type, Any] = {SparseTable: encode_entries, Chunks: encode_chunks}
+        encode = encoders.get(type(X), rank_table)
         ranks = encode(backend, X, weights, max_bins, self._schema.is_categorical)
         return Prepared(X, ranks, outputs, classes, weights, exponent)
 

@@ -1,7 +1,10 @@
 """Fits AdaBoost's members and reads their answers: our trees by leaf, and others by row."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,16 +12,22 @@ from numpy.typing import NDArray
 from sklearn import config_context
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.layout import Array
+from gpuboost.backends.chunks import by_column
+from gpuboost.backends.layout import Array, Routes
 from gpuboost.ensemble.adaboost import Answers
 from gpuboost.ensemble.sampling import count_weighted, resampler
 from gpuboost.estimators import meta, parameters
 from gpuboost.estimators.cart import Prepared
 from gpuboost.estimators.handover import take_rows
 from gpuboost.estimators.trees import Tree
+from gpuboost.model.branches import routes_on
 from gpuboost.model.grove import Grove
 from gpuboost.model.tree_view import NO_CHILD
-from gpuboost.tree.cart import CartGrower
+from gpuboost.ops.traverse import find_leaves
+from gpuboost.tree.cart import CartGrower, Planted
+
+# Each batch reads the whole table, and holds a leaf for each member and row.
+REPLAYED_AT_ONCE = 32
 
 
 class AnswerReader(NamedTuple):
@@ -73,7 +82,7 @@ class TreeLearner:
     ) -> None:
         self.backend, self.template, self.data = backend, template, data
         self.reader, self.resamples = reader, resamples
-        settings = template._settings(*data.X.shape)
+        settings = template._settings(backend.shard.sum(data.X.shape[0]), data.X.shape[1])
         if resamples and settings.min_samples_leaf > 1 and not getattr(template, "class_weight", 0):
             # A row drawn twice counts twice, so a leaf's size is its weight.
             n_draws = count_weighted(backend, data.X.shape[0], data.weights)
@@ -83,12 +92,40 @@ class TreeLearner:
         self.grower = CartGrower(backend, data.ranks, data.outputs, settings, 1)
 
     def __call__(self, seed: int, shares: Array) -> tuple[Tree, Answers]:
+        tree, leaves = self._grow(seed, shares)
+        member = self.template.member(seed, tree, self.template._schema, self.data.classes)
+        return member, Answers(self.reader.by_leaf(tree), leaves)
+
+    def _grow(self, seed: int, shares: Array) -> Planted:
         backend, template, data = self.backend, self.template, self.data
         weights = resampler(backend, shares).counts(seed) if self.resamples else shares
         weights = meta.with_class_weight(backend, template, data.outputs, data.classes, weights)
-        tree, leaves = self.grower.grow(weights[None, :], np.array([seed]), all_rows=True)
-        member = template.member(seed, tree, template._schema, data.classes)
-        return member, Answers(self.reader.by_leaf(tree), leaves)
+        return self.grower.grow(weights[None, :], np.array([seed]), all_rows=True)
+
+
+class ResumingLearner(TreeLearner):
+    """Gives the trees in ``grown`` again, which restores the weights, and then appends new ones."""
+
+    def __init__(self, grown: list[Grove], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.grown, self._again = grown, _replay(self.backend, self.data.X, grown.copy())
+
+    def _grow(self, seed: int, shares: Array) -> Planted:
+        if (planted := next(self._again, None)) is None:
+            planted = super()._grow(seed, shares)
+            self.grown.append(planted.trees)
+        return planted
+
+
+def _replay(backend: Backend, X: Array, trees: list[Grove]) -> Iterator[Planted]:
+    def leaves_of(routes: Routes, block: Array) -> Array:
+        return find_leaves(backend, block, routes)
+
+    for batch in batched(trees, REPLAYED_AT_ONCE, strict=False):
+        routes = routes_on(backend, Grove.join(batch).routes())
+        leaves = by_column(X, partial(leaves_of, routes))
+        for at, tree in enumerate(batch):
+            yield Planted(tree, backend.xp.astype(leaves[at, :], backend.xp.int64))
 
 
 @dataclass

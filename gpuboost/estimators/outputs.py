@@ -20,7 +20,7 @@ Classes = list[NDArray[Any]]  # the sorted labels of each output
 def value_outputs(backend: Backend, columns: list[Array], criterion: str) -> Outputs:
     xp = backend.xp
     values = xp.stack([inputs.finite_floats(backend, column, "y") for column in columns])
-    least, greatest = float(xp.min(values)), float(xp.max(values))
+    least, greatest = backend.range_of(values)
     if criterion == "poisson" and least < 0:
         raise ValueError(f"Some value(s) of y are negative ({least}); Poisson needs counts.")
     if criterion == "poisson" and greatest == 0:

@@ -19,3 +19,16 @@ def operation[**Parameters, Result](
         return getattr(backend.kernels, definition.__name__, definition)(backend, *args, **kwargs)
 
     return dispatch
+
+
+def operation_on_whole[**Parameters, Result](
+    definition: Callable[Concatenate[Backend, Parameters], Result],
+) -> Callable[Concatenate[Backend, Parameters], Result]:
+    """An operation that hears from the other shards midway, which its kernels cannot."""
+    dispatch = operation(definition)
+
+    @wraps(dispatch)
+    def choose(backend: Backend, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        return (dispatch if backend.shard.is_whole else definition)(backend, *args, **kwargs)
+
+    return choose

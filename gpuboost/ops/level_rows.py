@@ -60,4 +60,4 @@ def orderings(backend: Backend, targets: Targets, rows: NodeRows) -> Iterator[tu
         has_two = (nodes.sum(xp.astype(is_between, xp.int64)) == 0) & (len(rows.amounts) == 1)
         for channel in range(first, stop):
             own = xp.where(amounts == channel, rows.weight, 0)
-            yield own, (nodes.sum(own) > 0) & ~(has_two & (greatest == channel))
+            yield own, (nodes.max(own) > 0) & ~(has_two & (greatest == channel))

@@ -24,12 +24,21 @@ class NodeRows(NamedTuple):
     centre: Array  # what was taken off the last output's values
 
 
+class Cells(NamedTuple):
+    """For NodeRows that are pooled: each sums a node's rows of one class that share a code."""
+
+    feature: Array
+    code: Array
+    size: Array
+
+
 def quantise_rows(
     backend: Backend, targets: Targets, nodes: Groups, tree: Array, row: Array
 ) -> NodeRows:
     """``nodes``, ``tree`` and ``row`` list rows of positive weight."""
     xp, evaluate, owner = backend.xp, backend.evaluate, nodes.owner
     n_lines, n_outputs, n_rows = targets.values.shape
+    n_rows = backend.shard.sum(n_rows)
     steps, weight_scale = quantise_weights(backend, nodes, targets.weights[tree, row], n_rows)
 
     values = [

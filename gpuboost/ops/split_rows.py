@@ -20,10 +20,10 @@ from gpuboost.formulas.levels import random_level_value
 from gpuboost.formulas.splitting import MISSING_CODE, NO_GAIN, left_is_heavier, midpoint
 from gpuboost.ops.constraints import Fence, are_open, fence_in_steps, fence_of, signs_of
 from gpuboost.ops.dispatch import operation
-from gpuboost.ops.groups import Groups, running_sum
+from gpuboost.ops.groups import Groups, RowGroups, running_sum
 from gpuboost.ops.level_rows import CODE_RANGE, PresentLevels, orderings
 from gpuboost.ops.members import Members, members_of
-from gpuboost.ops.node_rows import NodeRows, quantise_rows
+from gpuboost.ops.node_rows import Cells, NodeRows, quantise_rows
 from gpuboost.ops.sets import store_sets
 
 # Bounds the temporary arrays.
@@ -45,6 +45,8 @@ class Candidates(NamedTuple):
 
 # From the rows, which of them each sorted entry is, and the candidates, to their gains.
 Scorer = Callable[[Backend, NodeRows, Array, Candidates], Array]
+# From a shard's rows, and which nodes are searched, to those nodes' sums over all shards.
+Pooler = Callable[[NodeRows, Array], tuple[NodeRows, Cells]]
 
 
 class _Best(NamedTuple):
@@ -77,7 +79,7 @@ def split_rows(
     A node chooses among ``rule.n_drawn`` of its tree's open features, and draws on while none can
     split it. Rows of weight 0 count for nothing, but the cut sends them as the threshold would.
     """
-    scorer = partial(_fold_channels, criterion, targets)
+    scorer = partial(fold_channels, criterion, targets)
     search_rows(backend, ranks, targets, growth, work, rule, scorer, criterion.degree)
 
 
@@ -90,22 +92,28 @@ def search_rows(
     rule: Rule,
     scorer: Scorer,
     degree: int,
+    pool: Pooler | None = None,
 ) -> None:
-    """``split_rows`` for any way of scoring candidates."""
+    """``split_rows`` for any way of scoring candidates. Rows in several shards need ``pool``."""
     xp = backend.xp
     span = slice(work.first_node, work.first_node + work.n_nodes)
     nodes = growth.nodes[span, :]
     members = members_of(backend, growth, nodes, ranks.by_feature.shape[1])
     used = targets.weights[members.tree, members.row] > 0.0
-    groups = Groups(backend, members.owner[used], work.n_nodes)
+    groups = RowGroups(backend, members.owner[used], work.n_nodes)
     rows = quantise_rows(backend, targets, groups, members.tree[used], members.row[used])
     limits = xp.take(growth.limits, nodes[:, layout.TREE], axis=0)
+    searching = rows.impure & (rows.count >= rule.min_split)
+    rows, cells = (rows, None) if pool is None else pool(rows, searching)
 
-    search = _Search(backend, ranks, targets, rule, scorer, rows, nodes, limits, growth, span.start)
-    best = search.best_of_drawn(rows.impure & (rows.count >= rule.min_split))
+    given = backend, ranks, targets, rule, scorer
+    search = _Search(*given, rows, cells, nodes, limits, growth, span.start)
+    best = search.best_of_drawn(searching)
     units = rows.weight_scale, rows.value_scale, xp.asarray(degree), limits[:, layout.MIN_GAIN]
     gain = backend.evaluate(criteria.tree_gain, best.gain, *units)
-    cut, threshold = _place_threshold(backend, ranks, rule, best, members, used)
+    cut, threshold = _place_threshold(
+        backend, ranks, rule, best, *search.codes(best, members, used)
+    )
     threshold = backend.bitcast(threshold, xp.int64)
     if growth.set_words and xp.any(has_set := search.has_levels(best.feature) & (gain != NO_GAIN)):
         search.store_sets(growth.sets, best, has_set)
@@ -123,6 +131,7 @@ class _Search(NamedTuple):
     rule: Rule
     scorer: Scorer
     rows: NodeRows
+    cells: Cells | None
     nodes: Array
     limits: Array
     growth: Growth
@@ -149,7 +158,8 @@ class _Search(NamedTuple):
             (chosen,) = xp.nonzero(searching[self.rows.owner])
             if not chosen.shape[0]:
                 break
-            stop = turn + max(1, ENTRIES_AT_ONCE // max(n_nodes, chosen.shape[0]))
+            n_entries = chosen.shape[0] if self.cells is None else 0  # cells are not repeated
+            stop = turn + max(1, ENTRIES_AT_ONCE // max(n_nodes, n_entries))
             places = order[:, turn : min(stop, n_features if drawing_on else n_drawn)]
             features = rule.features[self.nodes[:, layout.TREE][:, None], places]
             found = self._best_of_pairs(chosen, features, priorities[every_node[:, None], places])
@@ -163,12 +173,8 @@ class _Search(NamedTuple):
 
     def _best_of_pairs(self, chosen: Array, features: Array, priorities: Array) -> _Best:
         """For the ``chosen`` rows, and ``features`` [nodes, turns]."""
-        backend, xp, rows = self.backend, self.backend.xp, self.rows
-        n_pairs, n_turns = features.size, features.shape[1]
-        feature = xp.reshape(features, (-1,))
-        pair = xp.reshape(rows.owner[chosen][:, None] * n_turns + xp.arange(n_turns), (-1,))
-        source = chosen[xp.arange(pair.shape[0]) // n_turns]
-        code = xp.astype(self.ranks.by_feature[feature[pair], rows.row[source]], xp.int64)
+        backend, xp, n_pairs = self.backend, self.backend.xp, features.size
+        feature, (pair, source, code) = xp.reshape(features, (-1,)), self._entries(chosen, features)
         pairs, priority = Groups(backend, pair, n_pairs), xp.reshape(priorities, (-1,))
         drawn, channel = xp.zeros(n_pairs, dtype=xp.float64), xp.zeros_like(feature)
         if self.rule.random:
@@ -180,6 +186,32 @@ class _Search(NamedTuple):
         found[0] = xp.where(priority < KEY_RANGE, found[0], NO_GAIN)  # the others are closed
         found += backend.bitcast(drawn, xp.int64), feature, priority
         return _Best(*(xp.reshape(each, features.shape) for each in found))
+
+    def _entries(self, chosen: Array, features: Array) -> tuple[Array, Array, Array]:
+        """Each entry's pair, place among the rows, and code."""
+        xp, rows, (n_nodes, n_turns) = self.backend.xp, self.rows, features.shape
+        if self.cells is None:
+            pair = xp.reshape(rows.owner[chosen][:, None] * n_turns + xp.arange(n_turns), (-1,))
+            source = chosen[xp.arange(pair.shape[0]) // n_turns]
+            code = self.ranks.by_feature[xp.reshape(features, (-1,))[pair], rows.row[source]]
+            return pair, source, xp.astype(code, xp.int64)
+        n_features = self.ranks.by_feature.shape[0]
+        pair_of = xp.full(n_nodes * n_features, -1, dtype=xp.int64)
+        places = xp.reshape(xp.arange(n_nodes)[:, None] * n_features + features, (-1,))
+        self.backend.put(pair_of, places, xp.arange(features.size))
+        pair = pair_of[rows.owner[chosen] * n_features + self.cells.feature[chosen]]
+        source = chosen[pair >= 0]
+        return pair[pair >= 0], source, self.cells.code[source]
+
+    def codes(self, best: _Best, members: Members, used: Array) -> tuple[Array, Array, Array]:
+        """For every row: its node, its code of that node's best feature, and if it has weight."""
+        xp, every = self.backend.xp, self.backend.xp.arange(self.rows.owner.shape[0])
+        owner, _, code = self._entries(every, best.feature[:, None])
+        (unused,) = xp.nonzero(~used)
+        others = members.owner[unused]
+        more = xp.astype(self.ranks.by_feature[best.feature[others], members.row[unused]], xp.int64)
+        is_used = xp.arange(owner.shape[0] + others.shape[0]) < owner.shape[0]
+        return xp.concat([owner, others]), xp.concat([code, more]), is_used
 
     def has_levels(self, feature: Array) -> Array:
         return self.ranks.categorical[feature] == 1
@@ -217,9 +249,9 @@ class _Search(NamedTuple):
 
     def store_sets(self, sets: Array, best: _Best, has_set: Array) -> None:
         backend, xp, rows = self.backend, self.backend.xp, self.rows
-        code = xp.astype(self.ranks.by_feature[best.feature[rows.owner], rows.row], xp.int64)
-        (own,) = xp.nonzero(has_set[rows.owner] & (code != MISSING_CODE))
-        levels = PresentLevels.among(Groups(backend, rows.owner[own], has_set.shape[0]), code[own])
+        _, own, code = self._entries(xp.nonzero(has_set[rows.owner])[0], best.feature[:, None])
+        own, code = own[code != MISSING_CODE], code[code != MISSING_CODE]
+        levels = PresentLevels.among(Groups(backend, rows.owner[own], has_set.shape[0]), code)
         node = levels.groups.owner
         if self.rule.random:
             values = backend.evaluate(random_level_value, best.priority[node], levels.code)
@@ -275,8 +307,12 @@ class _Search(NamedTuple):
         candidates = Candidates(begin, low, high, end, *weights, l2[node], fence)
         gains = self.scorer(backend, rows, source, candidates)
         min_weight = (self.limits[:, layout.MIN_WEIGHT] * rows.weight_scale)[node]
-        sizes = high - low, end - begin, self.rule.min_leaf, min_weight
-        gains = backend.evaluate(criteria.admit, gains, *weights, *sizes)
+        sizes = high - low, end - begin
+        if self.cells is not None:
+            before = running_sum(backend, self.cells.size[source])
+            sizes = before[high] - before[low], before[end] - before[begin]
+        least = self.rule.min_leaf, min_weight
+        gains = backend.evaluate(criteria.admit, gains, *weights, *sizes, *least)
 
         pairs = Groups(backend, pair, n_pairs)
         gain = pairs.max(gains, NO_GAIN)
@@ -306,7 +342,7 @@ def list_candidates(backend: Backend, keys: Array, n_pairs: int) -> tuple[Array,
     return starts, presents, has_missing, xp.concat([last, again]), side
 
 
-def _fold_channels(
+def fold_channels(
     criterion: Criterion,
     targets: Targets,
     backend: Backend,
@@ -343,24 +379,23 @@ def conclude(
 
 
 def _place_threshold(
-    backend: Backend, ranks: Ranks, rule: Rule, best: _Best, members: Members, used: Array
+    backend: Backend, ranks: Ranks, rule: Rule, best: _Best, owner: Array, code: Array, used: Array
 ) -> tuple[Array, Array]:
     """The cut and the threshold, which never falls inside a bin that holds rows of the node."""
     xp = backend.xp
-    nodes, start = Groups(backend, members.owner, best.gain.shape[0]), ranks.offsets[best.feature]
-    code = xp.astype(ranks.by_feature[best.feature[members.owner], members.row], xp.int64)
-    lowest = ranks.lowest[start[members.owner] + code]
+    nodes, start = RowGroups(backend, owner, best.gain.shape[0]), ranks.offsets[best.feature]
+    lowest = ranks.lowest[start[owner] + code]
     if rule.random:
         middle = backend.bitcast(best.drawn_threshold, xp.float64)
-        later = (lowest > middle[members.owner]) & (best.code == 1)[members.owner]
+        later = (lowest > middle[owner]) & (best.code == 1)[owner]
     else:
-        later = code > best.code[members.owner]
+        later = code > best.code[owner]
     following = nodes.min(xp.where(used & later, code, CODE_RANGE), CODE_RANGE)
     is_last = following == CODE_RANGE
     if not rule.random:
         above = ranks.lowest[start + xp.where(is_last, best.code, following)]
         middle = backend.evaluate(midpoint, ranks.highest[start + best.code], above)
     middle = xp.where(is_last, xp.inf, middle)
-    cut = nodes.max(xp.where(lowest <= middle[members.owner], code, 0), 0)
+    cut = nodes.max(xp.where(lowest <= middle[owner], code, 0), 0)
     top = ranks.highest[start + cut]
     return cut, xp.where(top > middle, top, middle)

@@ -10,6 +10,7 @@ from gpuboost.backends import layout
 from gpuboost.backends.base import Backend
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import Array, Entries, Ranks, Rule, Targets
+from gpuboost.data.table import Table
 from gpuboost.formulas import criteria
 from gpuboost.formulas.hashing import Purpose, derive
 from gpuboost.formulas.impurities import LN2, degree_of
@@ -64,7 +65,7 @@ class CartGrower:
     def __init__(
         self,
         backend: Backend,
-        ranks: Ranks | Entries,
+        ranks: Ranks | Entries | Table,
         outputs: Outputs,
         settings: CartSettings,
         n_trees: int,

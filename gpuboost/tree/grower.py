@@ -142,7 +142,7 @@ class Grower:
         return self._leaves[dtype]
 
     def _order(self, n_trees: int, source: Hashable) -> Order:
-        max_depth, max_leaves = self.shape.max_depth or self.n_rows, self.shape.max_leaves
+        max_depth, max_leaves = self.shape.max_depth or MAX_NODES, self.shape.max_leaves
         if max_leaves is not None:
             bars = self._bars.setdefault(source, np.zeros(n_trees, np.int64))
             return BestFirst(self.backend, max_depth, max_leaves, bars)

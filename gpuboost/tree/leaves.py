@@ -29,8 +29,9 @@ class LeafRows:
         self.columns = self.backend.xp.take(outputs.values, rows, axis=1)
         classes = self.columns if outputs.n_classes else self.columns[:0, :]
         shape = groups.n_groups, 2 + sum(outputs.n_classes or ())
+        n_rows = self.backend.shard.sum(outputs.values.shape[1])
         self.steps, self.scale, self.sums = weigh_leaves(
-            self.backend, groups.owner, weights, classes, shape, outputs.values.shape[1]
+            self.backend, groups.owner, weights, classes, shape, n_rows
         )
         self.totals = self._floats(self.sums[:, 1])
 
@@ -52,7 +53,7 @@ class LeafRows:
             else:
                 # Uncentred, a rate cannot round to 0, which would make its deviance infinite.
                 values.append(self._means(column, centred=criterion != "poisson"))
-            if xp.any(column != (predicted := values[-1][owner])):
+            if backend.shard.any(xp.any(column != (predicted := values[-1][owner]))):
                 impurity += self._means(backend.evaluate(ROW_LOSSES[criterion], column, predicted))
         spreads = backend.to_host(impurity) / len(values)
         spreads = np.sqrt(spreads) if degree_of(criterion) == 2 else spreads

@@ -7,7 +7,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Growth, Statistics, Targets
 from gpuboost.formulas import confining, criteria
 from gpuboost.ops.constraints import bounds_of, constraints_of, signs_of, store_middles
-from gpuboost.ops.groups import Groups
+from gpuboost.ops.groups import Groups, RowGroups
 from gpuboost.ops.histogram import statistics_of
 from gpuboost.ops.medians import weighted_medians
 from gpuboost.ops.members import Members, members_of
@@ -46,7 +46,7 @@ class MonotoneSplits(NamedTuple):
         """There is one output. Of two classes, the value is the share of the second."""
         backend, evaluate, members = self.backend, self.backend.evaluate, self.members
         used = targets.weights[members.tree, members.row] > 0.0
-        groups = Groups(backend, members.owner[used], 2 * self.ids.shape[0])
+        groups = RowGroups(backend, members.owner[used], 2 * self.ids.shape[0])
         plain = targets._replace(labelled=False)
         rows = quantise_rows(backend, plain, groups, members.tree[used], members.row[used])
         if by_medians:

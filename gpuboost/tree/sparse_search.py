@@ -21,6 +21,7 @@ from gpuboost.backends.layout import (
     Targets,
     Work,
 )
+from gpuboost.data.table import Table
 from gpuboost.formulas.criteria import Criterion
 from gpuboost.model.sets import CodeLevels
 from gpuboost.ops.sparse_split import (
@@ -31,6 +32,7 @@ from gpuboost.ops.sparse_split import (
 )
 from gpuboost.tree.middles import MonotoneSplits
 from gpuboost.tree.orders import TreeShape
+from gpuboost.tree.pooled_search import PooledSearch
 from gpuboost.tree.searches import RowSearch
 
 
@@ -103,8 +105,10 @@ class SparseRowSearch(SparseSearch):
 
 
 def row_search(
-    backend: Backend, table: Ranks | Entries, rule: Rule, criterion: Criterion | None
+    backend: Backend, table: Ranks | Entries | Table, rule: Rule, criterion: Criterion | None
 ) -> RowSearch | SparseRowSearch:
     if isinstance(table, Entries):
         return SparseRowSearch(backend, table, rule, criterion)
+    if isinstance(table, Table):
+        return PooledSearch(backend, table, rule, criterion)
     return RowSearch(backend, table, rule, criterion)

@@ -1,8 +1,6 @@
 """Boosting over shards that are threads, which tries many cases quickly and needs no Dask."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
-from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -10,29 +8,15 @@ from sklearn.base import clone
 
 import gpuboost as gb
 from gpuboost.backends import chunks
-from gpuboost.backends.chunks import Chunks
-from gpuboost.backends.shard import EmptyShardError, ShardLostError
 from gpuboost.cluster.peers import Mailbox, Peer
 from gpuboost.ensemble import derivatives
-from gpuboost.estimators import boosted_fit, inputs
-from gpuboost.estimators.boosted_fit import Fit
-from gpuboost.estimators.boosted_rows import Given
-from gpuboost.estimators.handover import ReadTable
+from gpuboost.estimators import boosted_fit
 
 from ..support import assert_matches_numpy, assert_same_model, fit, make_level_table, make_table
 from ..targets import against_numpy, on
+from .threads import N_ROWS, WEIGHTS, fit_in_shards, sorted_table
 
-N_ROWS = 900
-BOUNDS = [0, 1, 300, 340, 700, N_ROWS]
-SHARES = [[0, 3], [1, 4], [2]]
-WEIGHTS = np.random.default_rng(0).uniform(-0.3, 3, N_ROWS).clip(0)
 LEVELS = {"categorical_features": [1, 2], "max_depth": 4}
-
-
-def sorted_table(n_classes=0):
-    """So that whole nodes, and whole classes, lie in one shard."""
-    X, y = make_table(N_ROWS, 5, n_classes)
-    return X[order := y.argsort(stable=True)], y[order]
 
 
 def with_outlier():
@@ -58,36 +42,6 @@ CASES = {
     "poisson": ((sorted_table()[0], np.arange(N_ROWS) // 200 * 1.0), None, {"loss": "poisson"}),
     "stopping": (sorted_table(3), WEIGHTS, {"n_iter_no_change": 1, "validation_fraction": 0.3}),
 }
-
-
-def fit_in_shards(model, X, y, weights, shares=SHARES, n_merges=np.inf):
-    """Each shard's model, or the error that ended it. The first stops after `n_merges`."""
-    boxes, model = [Mailbox() for _ in shares], deepcopy(model)
-    matrix = inputs.check_table(model, X, not hasattr(model, "forest_"), weights)
-
-    def send(rank, label, value):
-        if label[0] >= n_merges:
-            return [box.close() for box in boxes]
-        return boxes[rank].post(label, deepcopy(value))
-
-    def run(rank):
-        parts = [np.arange(*BOUNDS[at : at + 2]) for at in shares[rank]]
-        rows, own = np.concat(parts), deepcopy(model)
-        table = Chunks(lambda: (matrix[at] for at in parts), matrix[rows].shape, matrix.dtype)
-        given = ReadTable(table, model._schema), y[rows], None if weights is None else weights[rows]
-        shard = Peer(rank, shares, np.diff(BOUNDS), boxes[rank], send)
-        try:
-            Fit(own, None, None, shard).run(Given(*given), None)
-        except (ShardLostError, EmptyShardError) as error:
-            return error
-        except BaseException:
-            send(0, (np.inf,), None)
-            raise
-        return own
-
-    with ThreadPoolExecutor(len(shares)) as pool:
-        started = [pool.submit(copy_context().run, run, rank) for rank in range(len(shares))]
-        return [each.result() for each in started]
 
 
 @on("numpy", "cpu-1", "gpu-kernels")
