@@ -17,6 +17,7 @@ from gpuboost.cluster.parts import parts_of
 from gpuboost.cluster.schemas import Survey, learn_schema
 from gpuboost.cluster.stages import AdaBoostStage, GradientStage, Stage
 from gpuboost.cluster.tasks import as_task
+from gpuboost.config import config_context, kernel_setting
 from gpuboost.data.sources import is_dask
 from gpuboost.estimators import inputs, parameters
 from gpuboost.estimators.boosted_rows import Given
@@ -25,6 +26,7 @@ from gpuboost.estimators.boosted_rows import Given
 RESIDENT_SHARE = 1 / 4
 # A fit is given up after losing workers this many times with no round gained.
 MAX_SETBACKS = 3
+MIN_KERNEL_CELLS = 20_000
 _POLL_SECONDS = 0.2
 
 
@@ -95,7 +97,8 @@ def _fit_in_shards(
         tables.append(_table(model, client, given, resumed))
         if given_val is not None:
             tables.append(_table(model, client, given_val, resumed=True))
-        fitted = _Attempts(client, tables, first_stage()).until_complete()
+        with config_context(kernels=_kernels_for(tables[0].survey)):
+            fitted = _Attempts(client, tables, first_stage()).until_complete()
     finally:
         for table in tables:
             for future in table.futures or ():
@@ -103,6 +106,13 @@ def _fit_in_shards(
     kept = {*model.get_params(deep=False), "feature_names_in_"}
     names = {name: each for name, each in vars(model).items() if name in kept}
     model.__dict__ = vars(fitted) | names
+
+
+def _kernels_for(survey: Survey) -> bool:
+    """All shards must choose alike: kernels skip bins that the array code reads."""
+    wanted = kernel_setting.get()
+    is_large = sum(survey.n_rows) * survey.schema.n_columns >= MIN_KERNEL_CELLS
+    return is_large if wanted == "auto" else wanted
 
 
 def _refuse_what_cannot_be_sharded(model: Any, options: dict[str, Any]) -> None:

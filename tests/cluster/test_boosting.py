@@ -14,6 +14,7 @@ import pytest
 from distributed import Client, LocalCluster, get_worker
 
 import gpuboost as gb
+from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.selection import Choice
 from gpuboost.cluster import boosting, waiting
 from gpuboost.ensemble.boosting import Booster
@@ -56,7 +57,8 @@ def watch_rounds(doomed=None, n_rounds=None):
     add_round = Booster._add_round
 
     def watched(booster):
-        _rounds.append((len(booster.scores), booster.maker.backend.name))
+        backend = booster.maker.backend
+        _rounds.append((len(booster.scores), backend.name if backend.kernels else "arrays"))
         if get_worker().address == doomed and len(booster.scores) == n_rounds:
             os._exit(1)
         add_round(booster)
@@ -68,6 +70,11 @@ def use_emulated_gpu():
     _patches.enter_context(emulated_gpu())
     patch = _patches.enter_context(pytest.MonkeyPatch.context())
     patch.setattr(placement, "choose_device", lambda *_: Choice(0, "the test asks for it"))
+
+
+def load_kernels():
+    patch = _patches.enter_context(pytest.MonkeyPatch.context())
+    patch.setattr(CpuBackend, "routes_loaded", {None, "histogram"})
 
 
 def rounds_seen():
@@ -136,11 +143,19 @@ def test_parquet_is_streamed(client, tmp_path, monkeypatch):
 def test_workers_with_and_without_a_gpu_agree(patched):
     patched.run(watch_rounds)
     patched.run(use_emulated_gpu, workers=waiting.live_workers(patched)[:1])
-    with gb.config_context(kernels="auto"):
-        found = on_cluster(regressor(), X, VALUES)
-    assert_same_model(found, regressor().fit(X, VALUES))
+    with gb.config_context(kernels=True):
+        found = on_cluster(regressor(max_features_per_tree=2), X, VALUES)
+    assert_same_model(found, regressor(max_features_per_tree=2).fit(X, VALUES))
     devices = [rounds[0][1] for rounds in patched.run(rounds_seen).values()]
     assert sorted(devices) == ["cpu", "cpu", "cuda:0"]
+
+
+def test_workers_do_not_choose_kernels_each_for_itself(patched):
+    patched.run(watch_rounds)
+    patched.run(load_kernels, workers=waiting.live_workers(patched)[:1])
+    with gb.config_context(kernels="auto"):
+        on_cluster(regressor(n_estimators=1), X, VALUES)
+    assert list(patched.run(rounds_seen).values()) == [[(0, "arrays")]] * 3
 
 
 def test_a_lost_worker_costs_no_finished_round(patched):
