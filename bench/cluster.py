@@ -104,6 +104,7 @@ def main() -> None:
     options = parser.parse_args()
     print(environment.describe(options.device, options.commit), end="\n\n")
     workers = {"n_workers": options.threads, "threads_per_worker": 1, "dashboard_address": None}
+    workers["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(host="127.0.0.1", **workers) as cluster, Client(cluster) as client:
         cases = []
         for name in options.tables:

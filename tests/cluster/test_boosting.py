@@ -23,6 +23,7 @@ from gpuboost.estimators import placement
 from ..estimators.every import assert_same, public_state
 from ..support import HANG_SECONDS, assert_same_model, make_table
 from ..targets import emulated_gpu
+from .conftest import LOOPBACK
 from .tables import N_ROWS, SIZES, in_parts, mixed_table
 
 X, VALUES, LABELS, WEIGHTS = mixed_table()
@@ -171,8 +172,7 @@ def test_a_lost_worker_costs_no_finished_round(patched):
 
 def test_losing_the_last_worker_is_an_error(monkeypatch):
     monkeypatch.setattr(waiting, "NO_WORKER_SECONDS", 1.0)
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=1, **LOOPBACK) as cluster, Client(cluster) as client:
         client.run(watch_rounds)
         once_boosting(client, lambda: cluster.scale(0))
         model = regressor(n_estimators=10**6)
