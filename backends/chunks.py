@@ -22,16 +22,22 @@ class Chunks:
     read: Callable[[], Iterator[NDArray[Any]]]  # host matrices, in the order of their rows
     shape: tuple[int, int]
     dtype: np.dtype[Any]
+    is_streamed: bool = False  # whether memory is short, and worth saving at a cost in speed
     is_kept: NDArray[np.bool_] | None = None  # of all the rows that ``read`` gives
     backend: Backend | None = None
 
     @staticmethod
-    def of(matrix: NDArray[Any]) -> Chunks:
-        return Chunks(lambda: iter([matrix]), (len(matrix), matrix.shape[1]), matrix.dtype)
+    def streaming(matrix: NDArray[Any]) -> Chunks:
+        return Chunks(lambda: iter([matrix]), (len(matrix), matrix.shape[1]), matrix.dtype, True)
 
     @property
     def size(self) -> int:
         return self.shape[0] * self.shape[1]
+
+    @property
+    def columns_at_once(self) -> int:
+        """As many as take about the memory that all the codes will."""
+        return -(-self.shape[1] // self.dtype.itemsize)
 
     def blocks(self, columns: slice | Sequence[int] = slice(None)) -> Iterator[tuple[slice, Array]]:
         """Each span of rows, and its values on the device."""
@@ -64,6 +70,10 @@ class Chunks:
             is_kept = self.is_kept.copy()
             is_kept[self.is_kept] = is_chosen
         return replace(self, shape=(int(is_chosen.sum()), self.shape[1]), is_kept=is_kept)
+
+
+def is_streamed(X: Array) -> bool:
+    return isinstance(X, Chunks) and X.is_streamed
 
 
 def by_column(X: Array, function: Callable[[Array], Array], columns: Any = slice(None)) -> Array:

@@ -67,6 +67,7 @@ class Codes(NamedTuple):
     """An encoded table, held both ways: histogram kernels read whole rows, partitions one column.
 
     In a row, the features of a bundle share a byte: the sum of their codes times their places.
+    A streamed table has a byte for each feature, so that ``by_feature`` is a view of ``by_row``.
     """
 
     by_row: Array  # uint8[N, padded_width(bundles)]

@@ -6,10 +6,11 @@ import numpy as np
 
 from gpuboost.backends import layout
 from gpuboost.backends.cpu.backend import CpuBackend
+from gpuboost.backends.cpu.columns import Column, code_at, column_of, prefetch_code
 from gpuboost.backends.cpu.compiling import kernel, routine
 from gpuboost.backends.cpu.constraints import extend_paths, rules_of
 from gpuboost.backends.cpu.members import Pointer, count_parts, node_at, piece_of, rows_at
-from gpuboost.backends.cpu.memory import addresses_of, pointer, prefetch, recast
+from gpuboost.backends.cpu.memory import pointer, recast
 from gpuboost.backends.cpu.sets import is_set, side_in
 from gpuboost.backends.cpu.sieve import LANES, code_side, mark_set_sides, mark_sides, sift
 from gpuboost.backends.cpu.team import N_THREADS, SCRATCH_WORDS, share
@@ -103,18 +104,18 @@ def _open_children(nodes: Array, number: int, left: int, n_right: int, half: int
 
 
 @routine
-def _rule_of(node: Pointer, by_feature: Array) -> tuple[Pointer, int, int]:
+def _rule_of(node: Pointer, by_feature: Array) -> tuple[Column, int, int]:
     """A split's column, cut and side for missing values."""
-    column = pointer(by_feature, node[layout.FEATURE] * by_feature.shape[1])
+    column = column_of(by_feature, node[layout.FEATURE])
     return column, node[layout.CUT], node[layout.MISSING_LEFT]
 
 
 @routine
 def _fetch_codes(node: Pointer, by_feature: Array, rows: Array) -> None:
     """Start loading a small node's codes, which lie too far apart to share cache lines."""
-    (column,), members = addresses_of((_rule_of(node, by_feature)[0],)), pointer(rows, 0)
+    column, members = _rule_of(node, by_feature)[0], pointer(rows, 0)
     for position in range(node[BEGIN], min(node[END], node[BEGIN] + FETCHED_ROWS)):
-        prefetch(column + members[position] * by_feature.itemsize)
+        prefetch_code(column, members[position])
 
 
 @routine
@@ -204,8 +205,10 @@ def _label_rows(
             words = pointer(sets, node[THRESHOLD] - SET_BITS)
             for at in range(n_members):
                 row = np.int64(members[at])
-                labels[row] = 2 * number + side_in(words, np.int64(column[row]), missing_left)
+                labels[row] = 2 * number + side_in(
+                    words, np.int64(code_at(column, row)), missing_left
+                )
         else:
             for at in range(n_members):
                 row = np.int64(members[at])
-                labels[row] = 2 * number + code_side(column[row], cut, missing_left)
+                labels[row] = 2 * number + code_side(code_at(column, row), cut, missing_left)

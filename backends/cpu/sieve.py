@@ -6,6 +6,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
+from gpuboost.backends.cpu.columns import Column, code_at, code_pointer
 from gpuboost.backends.cpu.compiling import intrinsic, routine
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import INT32, INT64, emit_prefetch, pointer
@@ -25,9 +26,9 @@ ORDERS = np.argsort(np.arange(2**LANES)[:, None] >> np.arange(LANES) & 1, stable
 code_side = inline(splitting.code_side)
 
 
-def _load_codes(builder: Any, column: Any, rows: Any) -> list[Any]:
+def _load_codes(builder: Any, kind: Any, column: Any, rows: Any) -> list[Any]:
     places = (builder.load(builder.gep(rows, [INT32(lane)])) for lane in range(LANES))
-    return [builder.load(builder.gep(column, [row])) for row in places]
+    return [builder.load(code_pointer(builder, kind, column, row)) for row in places]
 
 
 def _vector(builder: Any, items: list[Any]) -> Any:
@@ -42,9 +43,9 @@ def _pattern(typing: Any, column: Any, rows: Any, cut: Any, missing_left: Any) -
     """The sides of LANES rows, as bits."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        n_bits = column.dtype.bitwidth
+        n_bits = column[0].dtype.bitwidth
         emitter = Emitter(builder, LANES, integer=ir.IntType(max(16, n_bits)))
-        codes = _vector(builder, _load_codes(builder, *values[:2]))
+        codes = _vector(builder, _load_codes(builder, column, *values[:2]))
         rule = [emitter.spread(builder.trunc(value, emitter.integer)) for value in values[2:]]
         codes = builder.zext(codes, emitter.type_of(emitter.integer))
         (sides,) = emitter.results(trace(splitting.code_side), [codes, *rule])
@@ -62,7 +63,7 @@ def _set_pattern(
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         emitter, small = Emitter(builder, LANES), Emitter(builder, LANES, integer=INT32)
         codes = builder.zext(
-            _vector(builder, _load_codes(builder, *values[:2])), small.type_of(INT32)
+            _vector(builder, _load_codes(builder, column, *values[:2])), small.type_of(INT32)
         )
         blocks = builder.lshr(codes, small.constant(BLOCK_BITS))
         last = small.spread(builder.trunc(builder.sub(values[3], INT64(1)), INT32))
@@ -102,7 +103,7 @@ def _permute(typing: Any, target: Any, source: Any, order: Any) -> Any:
 
 @routine
 def mark_sides(
-    column: Pointer, cut: int, missing_left: int, rows: Pointer, size: int, sides: Pointer
+    column: Column, cut: int, missing_left: int, rows: Pointer, size: int, sides: Pointer
 ) -> int:
     """Set a bit of ``sides`` for each of ``rows`` that goes right, and return how many do."""
     n_right = 0
@@ -112,7 +113,7 @@ def mark_sides(
     if size % LANES:
         last = 0
         for at in range(size & -LANES, size):
-            last |= code_side(column[rows[at]], cut, missing_left) << at % LANES
+            last |= code_side(code_at(column, rows[at]), cut, missing_left) << at % LANES
         sides[size // LANES] = last
         n_right += count_bits(last)
     return n_right
@@ -120,7 +121,7 @@ def mark_sides(
 
 @routine
 def mark_set_sides(
-    column: Pointer, words: Pointer, missing_left: int, rows: Pointer, size: int, sides: Pointer
+    column: Column, words: Pointer, missing_left: int, rows: Pointer, size: int, sides: Pointer
 ) -> int:
     """``mark_sides`` for a split on levels."""
     n_right, n_words = 0, words[0]
@@ -133,7 +134,7 @@ def mark_set_sides(
     for first in range(n_whole * LANES, size, LANES):
         bits = 0
         for at in range(min(LANES, size - first)):
-            bits |= side_in(words, np.int64(column[rows[first + at]]), missing_left) << at
+            bits |= side_in(words, np.int64(code_at(column, rows[first + at])), missing_left) << at
         sides[first // LANES] = bits
         n_right += count_bits(bits)
     return n_right

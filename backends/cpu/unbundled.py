@@ -42,7 +42,9 @@ def sum_unbundled(
     work: Work,
 ) -> None:
     team, (planes, packed, _) = backend.team, statistics
-    table = codes.by_feature, codes.unbundled, codes.has_spread, bins.offsets, rules_of(growth)
+    # With none to read it may be strided, so an array of the usual type takes its place.
+    by_feature = codes.by_feature if len(codes.unbundled) else codes.by_row
+    table = by_feature, codes.unbundled, codes.has_spread, bins.offsets, rules_of(growth)
     source = (
         growth.rows,
         planes,

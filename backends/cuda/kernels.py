@@ -250,7 +250,7 @@ def _over_rows(
     n_positions = growth.rows.shape[0] // 2 + n_jobs * PARTITION_TILE_ROWS // 2
     n_sharing = 2 * min(n_slices, MAX_SHARING_SLICES)
     grid = striding_blocks(backend, n_positions, PARTITION_TILE_ROWS // 4, n_sharing), n_slices
-    table = by_feature, by_feature.itemsize, by_feature.shape[1], growth.nodes, growth.rows
+    table = *_matrix(by_feature)[:-1], by_feature.shape[1], growth.nodes, growth.rows
     _fixed(backend, name, growth.set_words > 0)(grid, THREADS, *table, growth.sets, *others)
 
 

@@ -2,13 +2,24 @@ constexpr int PARTITION_THREADS = 256;
 constexpr int ROWS_PER_THREAD = 8;
 constexpr int TILE_ROWS = PARTITION_THREADS * ROWS_PER_THREAD;
 
+// `by_feature`, which may be a view of the rows. Its strides count codes.
+struct Columns {
+  CodeTable codes;
+  long long feature_stride;
+  int row_stride;  // narrow, so that one multiply-add gives a place
+
+  __device__ int operator()(long long feature, int row) const {
+    return codes[feature * feature_stride + (long long)row * row_stride];
+  }
+};
+
 // Loads this thread's rows of the tile at `begin` (-1 past `end`), and returns their sides as bits.
 // A warp has consecutive positions, so that rows which were near each other stay so.
-__device__ inline unsigned load_sides(CodeTable table, long long n_rows, const long long* node,
+__device__ inline unsigned load_sides(Columns table, long long n_rows, const long long* node,
                                       const int* all_rows, const long long* sets, long long begin,
                                       long long end, int* rows) {
   const Members members(all_rows, node, n_rows, begin);
-  const long long column = node[FEATURE] * n_rows;
+  const long long feature = node[FEATURE];
   const int size = min(end - begin, (long long)TILE_ROWS);
   const int first = threadIdx.x / 32 * 32 * ROWS_PER_THREAD + lane_id();
 #pragma unroll
@@ -20,7 +31,7 @@ __device__ inline unsigned load_sides(CodeTable table, long long n_rows, const l
   const bool missing_left = node[MISSING_LEFT];
   int codes[ROWS_PER_THREAD];
 #pragma unroll
-  for (int i = 0; i < ROWS_PER_THREAD; ++i) codes[i] = rows[i] >= 0 ? table[column + rows[i]] : cut;
+  for (int i = 0; i < ROWS_PER_THREAD; ++i) codes[i] = rows[i] < 0 ? cut : table(feature, rows[i]);
   unsigned sides = 0;
   if (const long long threshold = node[THRESHOLD]; is_set(threshold)) {
 #pragma unroll
@@ -70,9 +81,11 @@ extern "C" __global__ void open_children(long long* nodes, const long long* pare
 // A block takes a tile of rows at a time, and makes room for them by growing the two children
 // towards each other.
 extern "C" __global__ void __launch_bounds__(256, 4)
-    partition(const void* by_feature, long long code_bytes, long long n_rows, long long* nodes,
-              int* all_rows, const long long* sets, const long long* parents, long long n_parents,
+    partition(const void* by_feature, long long code_bytes, long long by_feature_stride,
+              long long row_stride, long long n_rows, long long* nodes, int* all_rows,
+              const long long* sets, const long long* parents, long long n_parents,
               long long first_child) {
+  const Columns table = {{by_feature, code_bytes}, by_feature_stride, (int)row_stride};
   constexpr int WARPS = PARTITION_THREADS / 32;
   __shared__ int counts[2][WARPS];
   __shared__ long long starts[2][WARPS];
@@ -87,8 +100,7 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     long long* left = nodes + (first_child + 2 * job) * N_FIELDS;
     for (; begin < end; begin += TILE_ROWS) {
       int rows[ROWS_PER_THREAD], ranks[ROWS_PER_THREAD];
-      const unsigned sides =
-          load_sides({by_feature, code_bytes}, n_rows, node, all_rows, sets, begin, end, rows);
+      const unsigned sides = load_sides(table, n_rows, node, all_rows, sets, begin, end, rows);
       int n_left = 0, n_right = 0;
 #pragma unroll
       for (int i = 0; i < ROWS_PER_THREAD; ++i) {
@@ -121,17 +133,18 @@ extern "C" __global__ void __launch_bounds__(256, 4)
 
 // Overwrites `leaves` [trees, rows].
 extern "C" __global__ void __launch_bounds__(256, 4)
-    assign_leaves(const void* by_feature, long long code_bytes, long long n_rows,
-                  const long long* nodes, const int* all_rows, const long long* sets,
-                  long long n_nodes, void* leaves, long long leaf_bytes) {
+    assign_leaves(const void* by_feature, long long code_bytes, long long by_feature_stride,
+                  long long row_stride, long long n_rows, const long long* nodes,
+                  const int* all_rows, const long long* sets, long long n_nodes, void* leaves,
+                  long long leaf_bytes) {
+  const Columns table = {{by_feature, code_bytes}, by_feature_stride, (int)row_stride};
   const auto node_of = [&](long long id) { return nodes[id * N_FIELDS + CHILD] == 0 ? id : -1; };
   const auto visit = [&](long long, long long id, long long begin, long long end) {
     const long long* node = nodes + id * N_FIELDS;
     const long long origin = node[TREE] * n_rows;
     for (; begin < end; begin += TILE_ROWS) {
       int rows[ROWS_PER_THREAD];
-      const unsigned sides =
-          load_sides({by_feature, code_bytes}, n_rows, node, all_rows, sets, begin, end, rows);
+      const unsigned sides = load_sides(table, n_rows, node, all_rows, sets, begin, end, rows);
 #pragma unroll
       for (int i = 0; i < ROWS_PER_THREAD; ++i) {
         if (rows[i] < 0) continue;

@@ -12,10 +12,11 @@ from distributed import Client, Future, wait
 
 from gpuboost.backends.layout import MAX_LEVEL_CODES
 from gpuboost.cluster import mail, waiting
-from gpuboost.cluster.boosting_shard import COLUMNS, Job, Report, Streamed, run_shard
+from gpuboost.cluster.boosting_shard import COLUMNS, Job, Report, run_shard
 from gpuboost.cluster.parts import parts_of
 from gpuboost.cluster.schemas import Survey, learn_schema
 from gpuboost.cluster.stages import AdaBoostStage, GradientStage, Stage
+from gpuboost.cluster.streaming import Streamed
 from gpuboost.cluster.tasks import as_task
 from gpuboost.config import config_context, kernel_setting
 from gpuboost.data.sources import is_dask

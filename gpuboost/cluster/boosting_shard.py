@@ -1,12 +1,11 @@
 """A worker's share of a booster's fit: the ordinary fit, on its own parts of the table."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.delayed import Delayed
-from distributed import get_client, get_worker, secede
+from distributed import get_worker, secede
 
 from gpuboost.backends.chunks import Chunks
 from gpuboost.backends.cuda.arrays import on_host
@@ -16,23 +15,12 @@ from gpuboost.cluster.parts import Part, join
 from gpuboost.cluster.peers import Peer
 from gpuboost.cluster.schemas import Survey
 from gpuboost.cluster.stages import Stage
+from gpuboost.cluster.streaming import Streamed, fingerprint, unchanged
 from gpuboost.config import default_threads
 from gpuboost.estimators.boosted_rows import Given
 from gpuboost.estimators.handover import ReadTable
 
 COLUMNS = "y", "sample_weight", "offset"
-
-
-@dataclass(frozen=True)
-class Streamed:
-    """Parts that are computed anew for each pass. Dask does not look inside this."""
-
-    parts: Sequence[Delayed]
-
-    def __iter__(self) -> Iterator[Part]:
-        client, here = get_client(), get_worker().address
-        for part in self.parts:
-            yield client.compute(part, workers=[here], allow_other_workers=True).result()
 
 
 @dataclass(frozen=True)
@@ -87,15 +75,20 @@ def _given(parts: Any, survey: Survey, rows: slice, suffix: str) -> Given:
     def matrix_of(part: Part) -> Any:
         return on_host(survey.matrix(_cut(part["X"], rows)))
 
-    matrices, columns, n_rows = [], {name: list[Any]() for name in COLUMNS}, 0
+    def read() -> Iterator[Any]:
+        if not is_streamed:
+            return iter(kept)
+        return map(unchanged, map(matrix_of, parts), kept, strict=True)
+
+    is_streamed, kept = isinstance(parts, Streamed), list[Any]()
+    columns, n_rows = {name: list[Any]() for name in COLUMNS}, 0
     for part in parts:
-        n_rows += len(_cut(part["X"], rows))
-        if not isinstance(parts, Streamed):
-            matrices.append(matrix_of(part))
+        n_rows += len(matrix := matrix_of(part))
+        kept.append(fingerprint(matrix) if is_streamed else matrix)
         for name, own in columns.items():
             own.append(_cut(on_host(part[name]), rows, copies=True))
-    read: Callable[[], Iterator[Any]] = lambda: iter(matrices or map(matrix_of, parts))  # noqa: E731
-    X = ReadTable(Chunks(read, (n_rows, survey.schema.n_columns), survey.dtype), survey.schema)
+    shape = n_rows, survey.schema.n_columns
+    X = ReadTable(Chunks(read, shape, survey.dtype, is_streamed), survey.schema)
     y, weights, offset = (
         own[0] if own[0] is None or np.isscalar(own[0]) else join(own) for own in columns.values()
     )

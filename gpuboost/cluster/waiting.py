@@ -10,6 +10,7 @@ from distributed import Client, Future, KilledWorker, wait
 
 NO_WORKER_SECONDS = 30.0  # long enough for a nanny to restart one
 _POLL_SECONDS = 0.5
+_BUSY_STATES = "executing", "long-running"
 _FETCH_SECONDS = 10.0  # at first; a large result gets longer
 
 
@@ -32,11 +33,13 @@ def releasing() -> Iterator[list[Future]]:
             future.release()
 
 
-def result(client: Client, future: Future) -> Any:
-    return next(as_finished(client, [future]))[1]
+def result(client: Client, future: Future, busy_states: Sequence[str] = _BUSY_STATES) -> Any:
+    return next(as_finished(client, [future], busy_states))[1]
 
 
-def as_finished(client: Client, futures: Sequence[Future]) -> Iterator[tuple[Future, Any]]:
+def as_finished(
+    client: Client, futures: Sequence[Future], busy_states: Sequence[str] = _BUSY_STATES
+) -> Iterator[tuple[Future, Any]]:
     """Each future and its result, in any order. The first that fails raises its error."""
     pending, fetch_seconds, last_busy = set(futures), _FETCH_SECONDS, time.monotonic()
     while pending:
@@ -45,7 +48,7 @@ def as_finished(client: Client, futures: Sequence[Future]) -> Iterator[tuple[Fut
         finished = [future for future in pending if future.done()]
         if not finished:
             live_workers(client)
-        if finished or not _is_stuck_on_memory(client):
+        if finished or not _is_stuck_on_memory(client, busy_states):
             last_busy = time.monotonic()
         elif time.monotonic() - last_busy > NO_WORKER_SECONDS:
             raise MemoryError(
@@ -70,10 +73,10 @@ def as_finished(client: Client, futures: Sequence[Future]) -> Iterator[tuple[Fut
             yield future, value
 
 
-def _is_stuck_on_memory(client: Client) -> bool:
+def _is_stuck_on_memory(client: Client, busy_states: Sequence[str]) -> bool:
     workers = client.scheduler_info(-1)["workers"].values()
     counts = [each["metrics"]["task_counts"] for each in workers]
-    is_busy = any(own.get("executing") or own.get("long-running") for own in counts)
+    is_busy = any(own.get(state) for own in counts for state in busy_states)
     return not is_busy and any(each["status"] == "paused" for each in workers)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.chunks import Chunks, by_column
+from gpuboost.backends.chunks import Chunks, by_column, is_streamed
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import MAX_CODES, Array, Bins, key_limits
 from gpuboost.data.sorted_columns import SortedColumns, distinct, lowest_keys, sorted_columns, union
@@ -39,12 +39,13 @@ def find_bins(
     missing = key_limits(float_type.itemsize)[1]
     bounds_of = partial(_column_bounds, backend, weights, outliers, max_bins, missing)
 
-    (step, group), parts = _column_steps(backend, X, float_type.itemsize), []
+    (step, group), parts = _column_steps(backend, X, float_type.itemsize), list[Any]()
+    each = backend.each if backend.shard.is_whole else map  # shards must keep in step
     for first in range(0, n_features, step):
         columns = slice(first, min(first + step, n_features))
         keys = by_column(X, partial(column_keys, backend), columns)
         starts = range(0, n_keys := keys.shape[0], group)
-        parts += backend.each(bounds_of, [keys[at : min(at + group, n_keys), :] for at in starts])
+        parts += each(bounds_of, [keys[at : min(at + group, n_keys), :] for at in starts])
         del keys
 
     low, high = map(np.concat, zip(*parts, strict=True))
@@ -59,11 +60,12 @@ def find_bins(
 
 def _column_steps(backend: Backend, X: Array, itemsize: int) -> tuple[int, int]:
     """How many columns to read at once, and how many of those to bin together."""
-    # In no more memory than the codes will take; in memory, up to a cache line of each row.
-    line = (X.shape[1] if isinstance(X, Chunks) else min(64, X.shape[1])) // itemsize
-    if not backend.shard.is_whole:  # few groups mean few round trips, and they go one at a time
+    # Of a matrix, up to a cache line of each row, in no more memory than the codes will take.
+    line = X.columns_at_once if isinstance(X, Chunks) else min(64, X.shape[1]) // itemsize
+    if not backend.shard.is_whole:  # few groups mean few round trips
         short = MAX_GROUP_VALUES // backend.shard.merge(X.shape[0], max)
-        return (step := max(1, min(max(line, short), MAX_GROUP_COLUMNS))), step
+        group = max(1, min(short if is_streamed(X) else max(line, short), MAX_GROUP_COLUMNS))
+        return max(line, group), group
     n_values = min(backend.batch_bytes // BINNING_BYTES, MAX_GROUP_VALUES)
     group = max(1, min(n_values // X.shape[0], MAX_GROUP_COLUMNS))
     return max(line, group * backend.n_side_by_side), group

@@ -31,15 +31,13 @@ from gpuboost.estimators.boosted_start import find_baseline, first_scores, fit_i
 from gpuboost.estimators.boosted_trees import tree_settings
 from gpuboost.estimators.callbacks import Round, call_all, check_callbacks, end_early
 from gpuboost.estimators.notices import warn
-from gpuboost.estimators.placement import fitting_backend, sorting_backend
+from gpuboost.estimators.placement import fitting_backend, is_short_of_memory, sorting_backend
 from gpuboost.model.forest import Forest, Trees
 
 if TYPE_CHECKING:
     from gpuboost.estimators.boosted import GradientBoosting
 
 Monitor = Callable[[int, Any, dict[str, Any]], Any]
-# A larger matrix is read in blocks, so that only its codes need fit in memory, or on the GPU.
-STREAMED_BYTES = 2**32
 
 
 class Fit:
@@ -66,9 +64,10 @@ class Fit:
         model = self.model
         X = inputs.check_table(model, given.X, not self.resumed, given.sample_weight)
         columns = model._target_columns(given, X.shape[0])
-        if self._streams(X):
-            X = Chunks.of(X)
-        with self._backend_for(X, model._trees_per_round(columns)) as self.backend:
+        n_outputs, may_stream = model._trees_per_round(columns), self._may_stream(X)
+        with self._backend_for(Chunks.streaming(X) if may_stream else X, n_outputs) as self.backend:
+            if may_stream and is_short_of_memory(self.backend, X, isinstance(given.X, np.memmap)):
+                X = Chunks.streaming(X)
             model.device_, self.backend.shard = self.backend.name, self.shard
             y = model._learn_targets(self.backend, columns, self.resumed)
             self._choose_loss(X)
@@ -84,9 +83,9 @@ class Fit:
             finally:
                 del self.booster  # a scorer refers back to this fit, and would keep its memory
 
-    def _streams(self, X: Array) -> bool:
+    def _may_stream(self, X: Array) -> bool:
         model = self.model
-        if not isinstance(X, np.ndarray) or X.nbytes < STREAMED_BYTES:
+        if not isinstance(X, np.ndarray):
             return False
         is_binned = model.max_bins is not None and model.multi_strategy != "multi_output_tree"
         return is_binned and isinstance(
@@ -152,10 +151,10 @@ class Fit:
             numbers = self.shard.row_numbers(rows.positions, rows.y.shape[1]).astype(np.int32)
             training = training._replace(row_numbers=backend.from_host(numbers[None, :]))
         model.max_features_ = settings.trees.shape.n_drawn
-        table = kind.encode(training, rows.X, model._schema.is_categorical, settings)
         raw = scores_so_far(
             backend, forest, model._shifts(backend, rows.shown, rows.offset), rows.X
         )
+        table = kind.encode(training, rows.X, model._schema.is_categorical, settings)
         return lambda: Booster(
             kind(training, table, settings, forest), raw, forest, history, validation
         )

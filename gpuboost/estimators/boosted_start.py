@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from gpuboost.backends.base import Backend
+from gpuboost.backends.chunks import Chunks
 from gpuboost.backends.host import HostBackend
 from gpuboost.backends.layout import Array
 from gpuboost.ensemble.class_losses import ClassLoss
@@ -113,7 +114,11 @@ def first_scores(backend: Backend, forest: Forest, shifts: Array | None, n_rows:
 def scores_so_far(backend: Backend, forest: Forest, shifts: Array | None, X: Array) -> Array:
     """The scores [K, N] that a fit on ``X`` has reached, to the bit."""
     raw = first_scores(backend, forest, shifts, X.shape[0])
-    if forest.n_rounds and shifts is None:
+    if forest.n_rounds and isinstance(X, Chunks):  # in one pass, however many rounds there are
+        for span, block in X.blocks():
+            own = None if shifts is None else shifts[:, span]
+            raw[:, span] = scores_so_far(backend, forest, own, block)
+    elif forest.n_rounds and shifts is None:
         raw[...] = forest.raw_scores(backend, X)
     elif forest.n_rounds:
         start = backend.to_host(raw)

@@ -6,15 +6,20 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.chunks import Chunks
+from gpuboost.backends.chunks import BLOCK_BYTES, Chunks, is_streamed
+from gpuboost.backends.cuda import driver
 from gpuboost.backends.cuda.arrays import gpu_of, to_gpu
+from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.driver import GpuUnavailableError
-from gpuboost.backends.layout import MAX_CODES, Array
+from gpuboost.backends.layout import MAX_CODES, Array, padded_width
 from gpuboost.backends.selection import Job, choose_device, open_backend
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.bins import BINNING_BYTES, MAX_GROUP_VALUES
 from gpuboost.estimators.parameters import resolve_threads
 from gpuboost.tree.orders import TreeShape
+
+# A memory map this large may not fit in memory.
+STREAMED_BYTES = 2**30
 
 
 def fitting_job(n_rows: int, n_features: int, n_trees: int, depth: int) -> Job:
@@ -31,16 +36,29 @@ def fitting_backend(estimator: Any, X: Array, n_rounds: int, n_outputs: int, dep
     if isinstance(X, SparseTable):
         return _sparse_backend(estimator, X, int(n_rounds) * n_outputs * int(depth), "sparse bins")
     job = fitting_job(X.shape[0], X.shape[1], int(n_rounds) * n_outputs, int(depth))
-    # The table and its codes; room to sort columns; scores and statistics; histograms.
-    n_bytes = (
-        (0 if isinstance(X, Chunks) else X.nbytes)
-        + 3 * X.size
-        + X.shape[0] * (200 + 50 * n_outputs)
-    )
+    # The table and its codes; scores and statistics; room to sort columns; histograms.
+    n_bytes = _table_bytes(X) + X.shape[0] * (60 + 50 * n_outputs)
     n_bytes += BINNING_BYTES * min(X.size, MAX_GROUP_VALUES)
     job = job._replace(n_bytes=n_bytes + min(2**depth, 512) * X.shape[1] * MAX_CODES * 12)
     choice = choose_device(estimator.device, job, gpu_of(X))
     return open_backend(choice, job, partial(resolve_threads, estimator.n_jobs))
+
+
+def _table_bytes(X: Array) -> int:
+    n_rows, n_features = X.shape
+    if is_streamed(X):
+        n_read = 3 * min(BLOCK_BYTES, X.size * X.dtype.itemsize)
+        return int(n_rows * padded_width(n_features) + n_read)
+    return int((0 if isinstance(X, Chunks) else X.nbytes) + 3 * X.size + 140 * n_rows)
+
+
+def is_short_of_memory(backend: Backend, X: NDArray[Any], is_mapped: bool) -> bool:
+    """Whether to stream a host matrix, on the ``fitting_backend`` that was chosen for streaming."""
+    if not isinstance(backend, CudaBackend):
+        return is_mapped and X.nbytes >= STREAMED_BYTES
+    # Leaving rows out copies the others.
+    n_bytes = backend.estimated_bytes + _table_bytes(X) + X.nbytes
+    return n_bytes > driver.free_bytes(backend.number)
 
 
 def sorting_backend(estimator: Any, X: Array, n_trees: int, shape: TreeShape) -> Backend:

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
-from gpuboost.backends.chunks import by_column
 from gpuboost.backends.layout import Array, Routes
 from gpuboost.model.branches import LEAF, Branches, routes_of, routes_on
 from gpuboost.model.grove import Grove
@@ -143,13 +142,11 @@ class Forest:
 
     def raw_scores(self, backend: Backend, X: Array) -> Array:
         """float64[K, N] for a matrix on the backend's device."""
-        routes = routes_on(backend, self._routes)
-        return by_column(X, lambda block: traverse(backend, block, routes))
+        return traverse(backend, X, routes_on(backend, self._routes))
 
     def leaves(self, backend: Backend, X: Array) -> Array:
         """int32[T, N]: the number, within its tree, of the leaf that each row reaches."""
-        routes = routes_on(backend, self._routes)
-        return by_column(X, lambda block: find_leaves(backend, block, routes))
+        return find_leaves(backend, X, routes_on(backend, self._routes))
 
     def stages(
         self, raw: NDArray[np.float64], leaves_of: Callable[[Forest], NDArray[np.int32]]

@@ -70,6 +70,14 @@ def test_every_shard_ends_with_the_model_of_the_whole(target, name):
         assert_same_rounds(found, expected)
 
 
+@on("cpu-1")
+def test_shards_that_stream(target):
+    model, rows = case("real")
+    expected = clone(model).fit(*rows)
+    for found in fit_in_shards(model, *rows, stage=AdaBoostStage, is_streamed=True):
+        assert_same_rounds(found, expected)
+
+
 @on("emulated-kernels")
 def test_the_cuda_kernels_pool_the_same_sums(target):
     model, rows = case("resampled levels", n_estimators=1)

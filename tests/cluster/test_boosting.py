@@ -8,7 +8,6 @@ import threading
 import time
 from contextlib import ExitStack
 
-import dask.dataframe as dd
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, get_worker
@@ -16,7 +15,7 @@ from distributed import Client, LocalCluster, get_worker
 import gpuboost as gb
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.selection import Choice
-from gpuboost.cluster import boosting, waiting
+from gpuboost.cluster import waiting
 from gpuboost.ensemble.boosting import Booster
 from gpuboost.estimators import placement
 
@@ -129,15 +128,6 @@ def test_a_worker_whose_rows_have_no_weight_is_left_out(client):
     weights = WEIGHTS.where(np.arange(N_ROWS) >= 70, 0.0)
     found = on_cluster(regressor(n_iter_no_change=3), X, VALUES, weights)
     assert_same_model(found, regressor(n_iter_no_change=3).fit(X, VALUES, weights))
-
-
-def test_parquet_is_streamed(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(boosting, "RESIDENT_SHARE", 0)
-    frame = X[["size", "town", "day", "code"]].assign(y=VALUES)
-    dd.from_pandas(frame, npartitions=4).to_parquet(tmp_path)
-    stored = dd.read_parquet(tmp_path)
-    found = regressor().fit(stored.drop(columns="y"), stored["y"])
-    assert_same_model(found, regressor().fit(frame.drop(columns="y"), VALUES))
 
 
 @pytest.mark.emulated

@@ -7,13 +7,12 @@ import pytest
 from sklearn.base import clone
 
 import gpuboost as gb
-from gpuboost.backends import chunks
 from gpuboost.cluster.peers import Mailbox, Peer
+from gpuboost.data import bins
 from gpuboost.ensemble import derivatives
-from gpuboost.estimators import boosted_fit
 
-from ..support import assert_matches_numpy, assert_same_model, fit, make_level_table, make_table
-from ..targets import against_numpy, on
+from ..support import assert_same_model, fit, make_level_table, make_table
+from ..targets import on
 from .threads import N_ROWS, WEIGHTS, fit_in_shards, sorted_table
 
 LEVELS = {"categorical_features": [1, 2], "max_depth": 4}
@@ -87,13 +86,12 @@ def test_shards_with_no_row_of_any_weight_are_named():
     assert [error.args for error in errors] == [([2],)] * 3
 
 
-@against_numpy
-@pytest.mark.parametrize("name", ["levels", "stopping", "outlier"])
-def test_a_matrix_read_in_blocks_gives_the_same_model(target, name, monkeypatch):
-    if target.name == "strict":
-        pytest.skip("Chunks hold NumPy's dtypes.")
+@on("numpy", "cpu-2")
+@pytest.mark.parametrize("name", ["defaults", "levels", "stopping"])
+def test_shards_that_stream_end_with_it_too(target, name, monkeypatch):
     (X, y), weights, parameters = CASES[name]
+    X = np.hstack([X, X[:, :1] ** np.arange(2, 8)])  # so that a pass reads several groups
     expected = fit(X, y, weights, **parameters)
-    monkeypatch.setattr(boosted_fit, "STREAMED_BYTES", 0)
-    monkeypatch.setattr(chunks, "BLOCK_BYTES", 5000)
-    assert_same_model(assert_matches_numpy(target, X, y, weights, **parameters), expected)
+    monkeypatch.setattr(bins, "MAX_GROUP_VALUES", 1)
+    for model in fit_in_shards(clone(expected), X, y, weights, is_streamed=True):
+        assert_same_model(model, expected)

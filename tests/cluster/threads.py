@@ -28,7 +28,9 @@ def sorted_table(n_classes=0):
     return X[order := y.argsort(stable=True)], y[order]
 
 
-def fit_in_shards(model, X, y, weights, shares=SHARES, n_merges=np.inf, stage=GradientStage):
+def fit_in_shards(
+    model, X, y, weights, shares=SHARES, n_merges=np.inf, stage=GradientStage, is_streamed=False
+):
     """Each shard's model, or the error that ended it. The first stops after `n_merges`."""
     boxes, model = [Mailbox() for _ in shares], deepcopy(model)
     matrix = inputs.check_table(model, X, not hasattr(model, "forest_"), weights)
@@ -41,7 +43,8 @@ def fit_in_shards(model, X, y, weights, shares=SHARES, n_merges=np.inf, stage=Gr
     def run(rank):
         parts = [np.arange(*BOUNDS[at : at + 2]) for at in shares[rank]]
         rows = np.concat(parts)
-        table = Chunks(lambda: (matrix[at] for at in parts), matrix[rows].shape, matrix.dtype)
+        shape = matrix[rows].shape
+        table = Chunks(lambda: (matrix[at] for at in parts), shape, matrix.dtype, is_streamed)
         given = ReadTable(table, model._schema), y[rows], None if weights is None else weights[rows]
         shard = Peer(rank, shares, np.diff(BOUNDS), boxes[rank], send)
         try:
