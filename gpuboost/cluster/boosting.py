@@ -28,7 +28,7 @@ RESIDENT_SHARE = 1 / 4
 # A fit is given up after losing workers this many times with no round gained.
 MAX_SETBACKS = 3
 MIN_KERNEL_CELLS = 20_000
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.5
 
 
 class _Table(NamedTuple):
@@ -218,19 +218,23 @@ class _Attempts:
         """The workers that have each part, once all are computed."""
         if table.futures is None:
             return {}
+        watch = waiting.PauseWatch(self.client)
         while not all(future.done() for future in table.futures):
             with suppress(TimeoutError):
                 wait(table.futures, _POLL_SECONDS)
             waiting.live_workers(self.client)
+            watch.check()
         found = self.client.who_has(table.futures)
         return {at: found.get(future.key, ()) for at, future in enumerate(table.futures)}
 
     def _reports(self, session: str, pending: dict[Future, str]) -> list[Report]:
         """Of the shards that end. If a worker is lost the others are stopped, and report too."""
         reports, addresses = list[Report](), list(pending.values())
+        watch = waiting.PauseWatch(self.client)
         while pending:
             with suppress(TimeoutError):
                 wait(list(pending), _POLL_SECONDS, return_when="FIRST_COMPLETED")
+            watch.check(pending.values())
             live = self.client.nthreads()
             for future, address in list(pending.items()):
                 if address not in live:

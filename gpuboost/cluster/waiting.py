@@ -1,7 +1,7 @@
 """Waits for tasks, which Dask alone would do for ever on a cluster that has lost its workers."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -41,21 +41,16 @@ def as_finished(
     client: Client, futures: Sequence[Future], busy_states: Sequence[str] = _BUSY_STATES
 ) -> Iterator[tuple[Future, Any]]:
     """Each future and its result, in any order. The first that fails raises its error."""
-    pending, fetch_seconds, last_busy = set(futures), _FETCH_SECONDS, time.monotonic()
+    pending, fetch_seconds, watch = set(futures), _FETCH_SECONDS, PauseWatch(client, busy_states)
     while pending:
         with suppress(TimeoutError):
             wait(pending, _POLL_SECONDS, return_when="FIRST_COMPLETED")
         finished = [future for future in pending if future.done()]
         if not finished:
             live_workers(client)
-        if finished or not _is_stuck_on_memory(client, busy_states):
-            last_busy = time.monotonic()
-        elif time.monotonic() - last_busy > NO_WORKER_SECONDS:
-            raise MemoryError(
-                f"Dask has kept a worker paused for {NO_WORKER_SECONDS:g} seconds, as its memory "
-                "is nearly full, and no task is running. Give the workers more memory."
-            )
+            watch.check()
         for future in finished:
+            watch.restart()
             try:
                 value = future.result(fetch_seconds)
             except KilledWorker as error:
@@ -73,11 +68,32 @@ def as_finished(
             yield future, value
 
 
-def _is_stuck_on_memory(client: Client, busy_states: Sequence[str]) -> bool:
-    workers = client.scheduler_info(-1)["workers"].values()
-    counts = [each["metrics"]["task_counts"] for each in workers]
-    is_busy = any(own.get(state) for own in counts for state in busy_states)
-    return not is_busy and any(each["status"] == "paused" for each in workers)
+class PauseWatch:
+    """Dask starts no task on a worker that is short of memory, however long that lasts."""
+
+    def __init__(self, client: Client, busy_states: Sequence[str] = _BUSY_STATES) -> None:
+        self._client, self._busy_states = client, busy_states
+        self.restart()
+
+    def restart(self) -> None:
+        self._last_busy = time.monotonic()
+
+    def check(self, needed: Collection[str] = ()) -> None:
+        """Raises once a worker has been paused for long while none is busy, or it is ``needed``."""
+        workers = self._client.scheduler_info(-1)["workers"]
+        paused = {at for at, each in workers.items() if each["status"] == "paused"}
+        busy = {
+            at
+            for at, each in workers.items()
+            if any(map(each["metrics"]["task_counts"].get, self._busy_states))
+        }
+        if not ((paused and not busy) or (paused - busy).intersection(needed)):
+            self.restart()
+        elif time.monotonic() - self._last_busy > NO_WORKER_SECONDS:
+            raise MemoryError(
+                f"Dask has kept a worker paused for {NO_WORKER_SECONDS:g} seconds, as its memory "
+                "is nearly full, and no task is running there. Give the workers more memory."
+            )
 
 
 def live_workers(client: Client) -> list[str]:

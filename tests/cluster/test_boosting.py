@@ -10,12 +10,12 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, get_worker
+from distributed import Client, LocalCluster, Status, get_worker
 
 import gpuboost as gb
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.selection import Choice
-from gpuboost.cluster import waiting
+from gpuboost.cluster import boosting, waiting
 from gpuboost.ensemble.boosting import Booster
 from gpuboost.estimators import placement
 
@@ -75,6 +75,12 @@ def use_emulated_gpu():
 def load_kernels():
     patch = _patches.enter_context(pytest.MonkeyPatch.context())
     patch.setattr(CpuBackend, "routes_loaded", {None, "histogram"})
+
+
+def pause(dask_worker):
+    patch = _patches.enter_context(pytest.MonkeyPatch.context())
+    patch.setattr(dask_worker.memory_manager, "memory_pause_fraction", False)  # or it would resume
+    patch.setattr(dask_worker, "status", Status.paused)
 
 
 def rounds_seen():
@@ -169,6 +175,19 @@ def test_losing_the_last_worker_is_an_error(monkeypatch):
         with pytest.raises(RuntimeError, match="no worker for 1 seconds"):
             on_cluster(model, X, VALUES)
     assert not hasattr(model, "n_features_in_")
+
+
+def test_a_worker_that_pauses_before_its_shard_starts_is_an_error(patched, monkeypatch):
+    def pause_first(*arguments):
+        shares = share_out(*arguments)
+        patched.run(pause, workers=list(shares)[:1])
+        return shares
+
+    share_out = boosting._share_out
+    monkeypatch.setattr(boosting, "_share_out", pause_first)
+    monkeypatch.setattr(waiting, "NO_WORKER_SECONDS", 1.0)
+    with pytest.raises(MemoryError, match="kept a worker paused"):
+        on_cluster(regressor(), X, VALUES)
 
 
 def test_a_cancelled_fit_frees_the_workers(patched):
