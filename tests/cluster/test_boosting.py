@@ -1,6 +1,5 @@
 """Gradient boosting on worker processes."""
 
-import _thread
 import gc
 import os
 import pickle
@@ -10,7 +9,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, Status, get_worker
+from distributed import Client, LocalCluster, Status, get_worker, wait
 
 import gpuboost as gb
 from gpuboost.backends.cpu.backend import CpuBackend
@@ -190,9 +189,14 @@ def test_a_worker_that_pauses_before_its_shard_starts_is_an_error(patched, monke
         on_cluster(regressor(), X, VALUES)
 
 
-def test_a_cancelled_fit_frees_the_workers(patched):
+def test_a_cancelled_fit_frees_the_workers(patched, monkeypatch):
+    def interrupted_wait(*arguments, **options):  # a background job ignores the real signal
+        if all(patched.run(rounds_seen).values()):
+            raise KeyboardInterrupt
+        return wait(*arguments, **options)
+
     patched.run(watch_rounds)
-    once_boosting(patched, _thread.interrupt_main)
+    monkeypatch.setattr(boosting, "wait", interrupted_wait)
     with pytest.raises(KeyboardInterrupt):
         on_cluster(regressor(n_estimators=10**6), X, VALUES)
     eventually(lambda: not any(patched.run(n_boosters).values()))
