@@ -55,9 +55,14 @@ def run_shard(job: Job, rank: int, parts: Any, parts_val: Any) -> Report:
         state = worker.state.tasks.get(task)
         return state is not None and state.state != "cancelled"
 
-    send = mail.sender(worker, job.session, job.addresses)
-    shard = Peer(rank, job.parts, job.survey.n_rows, mailbox, send, is_wanted)
     default_threads.set(worker.state.nthreads)  # until ``as_task`` puts it back
+    with mail.sender(worker, job.session, job.addresses) as send:
+        shard = Peer(rank, job.parts, job.survey.n_rows, mailbox, send, is_wanted)
+        return _fit(job, shard, parts, parts_val)
+
+
+def _fit(job: Job, shard: Peer, parts: Any, parts_val: Any) -> Report:
+    rank = shard.rank
     given, given_val = _given(parts, job.survey, slice(None), ""), None
     if job.survey_val is not None:
         rows = slice(rank, None, shard.n_shards) if job.shares_val else slice(None)

@@ -1,16 +1,22 @@
-"""Carries the shards' messages over the connections that Dask's workers have to each other."""
+"""Carries the shards' messages from worker to worker, over connections that Dask makes."""
 
+import asyncio
 import pickle
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from distributed import Worker
+from distributed import Status, Worker
+from distributed.comm import Comm, connect
 from distributed.protocol import to_serialize
 
 from gpuboost.cluster.peers import Mailbox
 
 _NAME = "gpuboost_mail"
+# A smaller message is quicker inside Dask's envelope, and a larger one beside it.
+_LARGE_BYTES = 2**16
+
+type _Outbox = asyncio.Queue[bytes | None]
 
 
 class PostOffice:
@@ -19,14 +25,18 @@ class PostOffice:
     def __init__(self) -> None:
         self.boxes: dict[str, Mailbox] = {}
 
-    def deliver(self, session: str, content: bytes) -> None:
-        if session in self.boxes:  # or else it has ended
-            self.boxes[session].post(*pickle.loads(content))
+    async def listen(self, comm: Comm, session: str) -> Any:
+        with suppress(OSError):  # the sender has closed it
+            while True:
+                content = await comm.read()
+                if session in self.boxes:  # or else it has ended
+                    self.boxes[session].post(*pickle.loads(content["body"]))
+        return Status.dont_reply
 
 
 def open_mailbox(session: str, dask_worker: Worker) -> None:
     office = dask_worker.extensions.setdefault(_NAME, PostOffice())
-    dask_worker.handlers[_NAME], office.boxes[session] = office.deliver, Mailbox()
+    dask_worker.handlers[_NAME], office.boxes[session] = office.listen, Mailbox()
 
 
 def close_mailbox(session: str, dask_worker: Worker) -> None:
@@ -40,18 +50,34 @@ def mailbox_of(worker: Worker, session: str) -> Mailbox | None:
     return office.boxes.get(session)
 
 
+@contextmanager
 def sender(
     worker: Worker, session: str, addresses: Sequence[str]
-) -> Callable[[int, Hashable, Any], None]:
-    async def post(address: str, content: bytes) -> None:
-        # The client hears of a lost worker from the scheduler, and ends the session.
-        with suppress(OSError):
-            await getattr(worker.rpc(address), _NAME)(
-                session=session, content=to_serialize(content)
-            )
+) -> Iterator[Callable[[int, Hashable, Any], None]]:
+    """Each peer gets a one-way stream, since a reply to every message would double the cost."""
+    outboxes: dict[int, _Outbox] = {}
 
     def send(rank: int, label: Hashable, value: Any) -> None:
+        if rank not in outboxes:
+            outboxes[rank] = asyncio.Queue()
+            worker.loop.add_callback(_carry, worker, session, addresses[rank], outboxes[rank])
         # Pickled now, since the caller may go on to overwrite an array.
-        worker.loop.add_callback(post, addresses[rank], pickle.dumps((label, value)))
+        worker.loop.add_callback(outboxes[rank].put_nowait, pickle.dumps((label, value)))
 
-    return send
+    try:
+        yield send
+    finally:
+        for outbox in outboxes.values():
+            worker.loop.add_callback(outbox.put_nowait, None)
+
+
+async def _carry(worker: Worker, session: str, address: str, outbox: _Outbox) -> None:
+    # The client hears of a lost worker from the scheduler, and ends the session.
+    with suppress(OSError):
+        comm = await connect(address, **worker.connection_args)
+        try:
+            await comm.write({"op": _NAME, "session": session, "reply": False})
+            while (body := await outbox.get()) is not None:
+                await comm.write({"body": to_serialize(body) if len(body) > _LARGE_BYTES else body})
+        finally:
+            await comm.close()

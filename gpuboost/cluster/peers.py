@@ -86,6 +86,15 @@ class Peer(Shard):
             send(rank + n_hosts)
         return own
 
+    def sum(self, own: Any) -> Any:
+        """Into each array that arrives, which spares the page faults of a new one."""
+
+        def add(mine: Any, arrived: Any) -> Any:
+            arrived += mine
+            return arrived
+
+        return self.merge(own, add)
+
     def gather[Value](self, own: Value) -> list[Value]:
         by_rank = self.merge({self.rank: own}, or_)
         return [by_rank[rank] for rank in range(self.n_shards)]

@@ -72,7 +72,7 @@ class ShardedSearch(HistogramSearch):
         jobs = Work(0, work.n_jobs, False, work.first_slot)
         histogram(backend, self.table.codes, self.table.bins, statistics, chosen, jobs)
         slots = growth.histograms[work.first_slot : work.first_slot + work.n_jobs, ...]
-        sums = backend.copy_to_host(slots)
+        sums = backend.to_host(slots)
         sums[own[built, END] == own[built, BEGIN]] = 0  # the kernels skip a node with no rows
         backend.assign(slots, backend.shard.sum(sums))
 
