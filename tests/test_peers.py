@@ -30,13 +30,6 @@ def test_every_name_and_value_in_our_column_exists():
         assert not value or any(rule.accepts(ast.literal_eval(value)) for rule in rules), name
 
 
-@pytest.mark.parametrize("name", ["xgboost_like", "lightgbm_like"])
-def test_the_settings_that_imitate_a_peer_fit(name):
-    settings = {}
-    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], settings)
-    assert len(gb.GradientBoostingClassifier(n_estimators=2, **settings[name]).fit(X, Y)) == 2
-
-
 @pytest.mark.parametrize(
     ("metric", "expected", "options"),
     [

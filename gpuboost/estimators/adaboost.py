@@ -32,21 +32,21 @@ from gpuboost.model.tree_sum import TreeSum
 from gpuboost.ops.traverse import find_leaves, traverse
 
 _SHARED = f"""n_estimators : int, default=50
-        The most rounds. A perfect member ends the run, as does one no better than chance.
-    learning_rate : float, default=1.0
-        Multiplies each step.
-    n_jobs : int or None, default=None
-        CPU threads for members from this library; None leaves it to them.
-    {meta.META_PARAMETERS}
+    The most rounds. A perfect member ends the run, as does one no better than chance.
+learning_rate : float, default=1.0
+    Multiplies each step.
+n_jobs : int or None, default=None
+    CPU threads for members from this library; None leaves it to them.
+{meta.META_PARAMETERS}
 
-    Attributes
-    ----------
-    {meta.META_ATTRIBUTES}
-    estimator_weights_, estimator_errors_ : ndarray
-        Each round's vote and weighted error; 0 and 1 for rounds that were not run. A vote is twice
-        the textbook's alpha, or 1 for a perfect member.
-    feature_importances_ : ndarray
-        The mean of the members', weighted by their votes."""
+Attributes
+----------
+{meta.META_ATTRIBUTES}
+estimator_weights_, estimator_errors_ : ndarray
+    Each round's vote and weighted error; 0 and 1 for rounds that were not run. A vote is twice
+    the textbook's alpha, or 1 for a perfect member.
+feature_importances_ : ndarray
+    The mean of the members', weighted by their votes."""
 # Outside this range a vote could round to 0, or the votes' sum overflow.
 _RATE = parameters.Rule(
     "a number from 1e-100 to 1e100",

@@ -30,32 +30,33 @@ if TYPE_CHECKING:
     from gpuboost.formats.onnx_graph import Value
 
 _PARAMETERS = f"""effort : int, default=3
-        From 1 to {MAX_EFFORT}. More takes longer, and is more accurate.
-    {constraints.CONSTRAINT_PARAMETERS}
-    random_state : int, RandomState or None, default=None
-        Seeds the folds and the trees.
-    n_jobs : int or None, default=None
-        CPU threads. None and -1 are every core that the process may use.
-    device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
-        "auto" takes a GPU if the data is on one or the job is big enough to gain.
-        The model is the same on every device.
-    {TABLE_PARAMETERS}
+    From 1 to {MAX_EFFORT}. More takes longer, and is more accurate.
+{constraints.CONSTRAINT_PARAMETERS}
+random_state : int, RandomState or None, default=None
+    Seeds the folds and the trees.
+n_jobs : int or None, default=None
+    CPU threads. None and -1 are every core that the process may use.
+device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
+    "auto" takes a GPU if the data is on one or the job is big enough to gain.
+    The model is the same on every device.
+{TABLE_PARAMETERS}
 
-    Attributes
-    ----------
-    oof_score_ : float
-        The mean loss on rows that the trees did not see: out of fold, or in ``X_val``.
-    choices_ : dict
-        The number of "folds", the "members" with the settings, rounds, weight and loss of each,
-        and the names of the "derived_columns".
-    forest_ : Forest
-        All the trees. They split the user's columns, and then the derived ones.
-    device_ : str
-        Where the fit ran: "cpu" or "cuda:N".
-    n_outputs_ : int
-    {TABLE_ATTRIBUTES}
-    feature_importances_ : ndarray
-        Each column's share of the total gain, with that of the columns derived from it."""
+Attributes
+----------
+oof_score_ : float
+    The mean loss on rows that the trees did not see: out of fold, or in ``X_val``.
+choices_ : dict
+    The number of "folds", the "members" with the settings, rounds, weight and loss of each,
+    and the names of the "derived_columns".
+forest_ : Forest
+    All the trees. They split the user's columns, and then the derived ones.
+device_ : str
+    Where the fit ran: "cpu" or "cuda:N".
+n_outputs_ : int
+    The number of columns of ``y``.
+{TABLE_ATTRIBUTES}
+feature_importances_ : ndarray
+    Each column's share of the total gain, with that of the columns derived from it."""
 _RULES = constraints.CONSTRAINT_RULES | {"effort": parameters.integer(1, MAX_EFFORT)}
 
 
@@ -181,7 +182,9 @@ class GPUBoostClassifier(boosted_classes.BoostedClassifier, GPUBoost):
     {loss}
     {shared}
     classes_ : ndarray
+        The classes, sorted.
     n_classes_ : int
+        The number of classes.
 
     Examples
     --------

@@ -32,29 +32,31 @@ from gpuboost.model.tree_sum import TreeSum
 from gpuboost.ops.traverse import traverse
 
 _SHARED = f"""n_estimators : int, default=10
-    max_samples : int, float or None, default=None
-        How many rows a member draws, in proportion to their weights. A float is a fraction of the
-        total weight; None is the number of rows.
-    max_features : int or float, default=1.0
-        How many columns a member draws. A float is a fraction.
-    bootstrap, bootstrap_features : bool, default=True and False
-        Whether rows, and columns, are drawn with replacement.
-    oob_score : bool, default=False
-        Score each row by the members that did not draw it.
-    warm_start : bool, default=False
-        Keep the members of the last fit, and add to them.
-    verbose : int, default=0
-        Above 0, print progress.
-    n_jobs : int or None, default=None
-        CPU threads for members from this library; for others, joblib's workers.
-    {meta.META_PARAMETERS}
+    The number of members.
+max_samples : int, float or None, default=None
+    How many rows a member draws, in proportion to their weights. A float is a fraction of the
+    total weight; None is the number of rows.
+max_features : int or float, default=1.0
+    How many columns a member draws. A float is a fraction.
+bootstrap, bootstrap_features : bool, default=True and False
+    Whether rows, and columns, are drawn with replacement.
+oob_score : bool, default=False
+    Score each row by the members that did not draw it.
+warm_start : bool, default=False
+    Keep the members of the last fit, and add to them.
+verbose : int, default=0
+    Above 0, print progress.
+n_jobs : int or None, default=None
+    CPU threads for members from this library; for others, joblib's workers.
+{meta.META_PARAMETERS}
 
-    Attributes
-    ----------
-    {meta.META_ATTRIBUTES}
-    estimators_samples_, estimators_features_ : list of ndarray
-        The rows and the columns that each member drew.
-    oob_score_ : float"""
+Attributes
+----------
+{meta.META_ATTRIBUTES}
+estimators_samples_, estimators_features_ : list of ndarray
+    The rows and the columns that each member drew.
+oob_score_ : float
+    With ``oob_score``: the score of the out-of-bag predictions."""
 _COUNT = parameters.either(parameters.integer(1, inputs.MAX_ROWS), parameters.FRACTION)
 # The attribute that holds the means, the metric, and the predictions that it compares to y.
 _OutOfBag = tuple[dict[str, Array], Callable[..., float], Array]

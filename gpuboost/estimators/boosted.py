@@ -52,7 +52,7 @@ class GradientBoosting(BoosterCurves, Boosted):
         offset_val: Any = None,
         callbacks: Sequence[Callback] | None = None,
     ) -> Self:
-        """Fit to ``X`` (rows, columns), in which NaN means missing. Rows of weight 0 are ignored.
+        """Fit to ``X`` (rows, columns), a table as it comes. Rows of weight 0 are ignored.
 
         A fit that fails or is interrupted leaves the estimator as it was.
 

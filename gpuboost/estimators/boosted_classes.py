@@ -32,12 +32,12 @@ from gpuboost.formulas.elementary import log
 from gpuboost.tree.leaves import Outputs
 
 LOSS_PARAMETERS = """loss : "log_loss" (default), "exponential", "cross_entropy" or callable
-        "deviance" is log loss. Exponential loss, which is AdaBoost's, takes two classes. Under
-        "cross_entropy" ``y`` holds probabilities: that of class 1, or a column for each class.
-        A function ``loss(y, raw)`` gets class numbers and raw scores, and returns each row's
-        gradient and hessian, and perhaps its loss.
-    class_weight : dict, "balanced" or None, default=None
-        Multiplies each row's weight. ``y`` must be one column of classes."""
+    "deviance" is log loss. Exponential loss, which is AdaBoost's, takes two classes. Under
+    "cross_entropy" ``y`` holds probabilities: that of class 1, or a column for each class.
+    A function ``loss(y, raw)`` gets class numbers and raw scores, and returns each row's
+    gradient and hessian, and perhaps its loss.
+class_weight : dict, "balanced" or None, default=None
+    Multiplies each row's weight. ``y`` must be one column of classes."""
 LOSS_RULES = {
     "loss": parameters.either(
         parameters.one_of("log_loss", "deviance", "exponential", "cross_entropy"), FUNCTION

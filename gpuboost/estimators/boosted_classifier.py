@@ -35,6 +35,7 @@ class GradientBoostingClassifier(BoostedClassifier, GradientBoosting):
     classes_ : ndarray (classes,), or (labels, 2)
         The classes, sorted.
     n_classes_ : int
+        The number of classes.
 
     Examples
     --------

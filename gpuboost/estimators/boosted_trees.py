@@ -10,17 +10,17 @@ from gpuboost.estimators import constraints, parameters
 from gpuboost.tree.orders import TreeShape
 
 TREE_PARAMETERS = f"""l2_regularization : float, default=0.0
-        Added to the sum of hessians, in gains and in leaf values.
-    l1_regularization : float, default=0.0
-        Taken off the size of the sum of gradients, in gains and in leaf values.
-    min_hessian_leaf : float, default=0.0
-        The least sum of weighted hessians in a leaf. Above 0, splits are chosen with the hessians
-        whatever ``update`` is.
-    max_step : float or None, default=None
-        The largest size of a leaf's value, before ``learning_rate`` shrinks it.
-    max_features_per_tree : int, float, "sqrt", "log2" or None, default=None
-        How many features each tree draws. ``max_features`` then counts among those.
-    {constraints.CONSTRAINT_PARAMETERS}"""
+    Added to the sum of hessians, in gains and in leaf values.
+l1_regularization : float, default=0.0
+    Taken off the size of the sum of gradients, in gains and in leaf values.
+min_hessian_leaf : float, default=0.0
+    The least sum of weighted hessians in a leaf. Above 0, splits are chosen with the hessians
+    whatever ``update`` is.
+max_step : float or None, default=None
+    The largest size of a leaf's value, before ``learning_rate`` shrinks it.
+max_features_per_tree : int, float, "sqrt", "log2" or None, default=None
+    How many features each tree draws. ``max_features`` then counts among those.
+{constraints.CONSTRAINT_PARAMETERS}"""
 
 _POSITIVE = parameters.Rule(
     "a finite number above 0", lambda value: parameters.NOT_NEGATIVE.accepts(value) and value > 0

@@ -21,13 +21,13 @@ from gpuboost.estimators.boosted_parameters import FUNCTION, OPEN_SHARE
 from gpuboost.estimators.members import check_same_outputs
 
 LOSS_PARAMETERS = """loss : str or callable, default="squared_error"
-        Or "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", or for targets
-        from 0 to 1 "cross_entropy". A function ``loss(y, raw)`` returns each row's gradient and
-        hessian, and perhaps its loss.
-    alpha : float or list of floats, default=0.9
-        The quantile or quantiles to predict, or the share of the errors that Huber's loss squares.
-    power : float, default=1.5
-        Tweedie's, from 1 (Poisson) to 2 (gamma)."""
+    Or "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", or for targets
+    from 0 to 1 "cross_entropy". A function ``loss(y, raw)`` returns each row's gradient and
+    hessian, and perhaps its loss.
+alpha : float or list of floats, default=0.9
+    The quantile or quantiles to predict, or the share of the errors that Huber's loss squares.
+power : float, default=1.5
+    Tweedie's, from 1 (Poisson) to 2 (gamma)."""
 _LEVELS = parameters.Rule(
     "a list of distinct such numbers",
     lambda value: (

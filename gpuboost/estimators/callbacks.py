@@ -75,6 +75,7 @@ class LogScores(_Periodic):
     Parameters
     ----------
     every : int, default=10
+        The rounds between reports.
     logger : logging.Logger or None, default=None
         It gets each line at the level INFO. None prints them.
 
@@ -108,6 +109,7 @@ class Checkpoint(_Periodic):
     ----------
     path : str or path-like
     every : int, default=100
+        The rounds between saves.
     """
 
     path: str | os.PathLike[str]

@@ -30,36 +30,36 @@ from gpuboost.tree.cart import CLASS_CRITERIA, VALUE_CRITERIA, CartSettings
 from gpuboost.tree.leaves import Outputs
 
 CLASS_PARAMETERS = """criterion : "gini" (default), "entropy", "log_loss", "gain_ratio" or "error"
-        "log_loss" is entropy. "gain_ratio" divides its gain by the entropy of the two sides' sizes.
-        "error" is the weight of misclassified rows; where no split lowers it, Gini decides.
-    class_weight : dict, list of dicts, "balanced" or None, default=None
-        Multiplies the rows' weights. Several outputs take a dict each."""
+    "log_loss" is entropy. "gain_ratio" divides its gain by the entropy of the two sides' sizes.
+    "error" is the weight of misclassified rows; where no split lowers it, Gini decides.
+class_weight : dict, list of dicts, "balanced" or None, default=None
+    Multiplies the rows' weights. Several outputs take a dict each."""
 VALUE_PARAMETERS = """criterion : "squared_error" (default), "poisson" or "absolute_error"
-        "friedman_mse" is squared error. Absolute error predicts medians, and is much slower."""
+    "friedman_mse" is squared error. Absolute error predicts medians, and is much slower."""
 TREE_PARAMETERS = f"""max_depth : int or None, default=None
-        The most splits from a root to a leaf.
-    min_samples_split, min_samples_leaf : int or float, default=2 and 1
-        The fewest rows in a node that splits, and in a leaf. A float is a fraction of the rows.
-    min_weight_fraction_leaf : float, default=0.0
-        The least share of the weight in a leaf.
-    max_features : int, float, "sqrt", "log2" or None
-        How many features each node chooses among. A float is a fraction.
-    max_leaf_nodes : int or None, default=None
-        Grow best-first, up to this many leaves.
-    min_impurity_decrease : float, default=0.0
-        The least that a split must lower the impurity, times its node's share of the weight.
-    ccp_alpha : float, default=0.0
-        Prune to the subtree of least impurity plus this for each leaf.
-    {constraints.CONSTRAINT_PARAMETERS}
-    random_state : int, RandomState or None, default=None
-        Seeds the draws, and ties between features.
-    max_bins : int or None, default=None
-        None splits exactly. From 2 to 255 cuts each column at its weighted quantiles first.
-    n_jobs : int or None, default=None
-        CPU threads. None and -1 are every core that the process may use.
-    device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
-        The model is the same on every device.
-    {TABLE_PARAMETERS}"""
+    The most splits from a root to a leaf.
+min_samples_split, min_samples_leaf : int or float, default=2 and 1
+    The fewest rows in a node that splits, and in a leaf. A float is a fraction of the rows.
+min_weight_fraction_leaf : float, default=0.0
+    The least share of the weight in a leaf.
+max_features : int, float, "sqrt", "log2" or None
+    How many features each node chooses among. A float is a fraction.
+max_leaf_nodes : int or None, default=None
+    Grow best-first, up to this many leaves.
+min_impurity_decrease : float, default=0.0
+    The least that a split must lower the impurity, times its node's share of the weight.
+ccp_alpha : float, default=0.0
+    Prune to the subtree of least impurity plus this for each leaf.
+{constraints.CONSTRAINT_PARAMETERS}
+random_state : int, RandomState or None, default=None
+    Seeds the draws, and ties between features.
+max_bins : int or None, default=None
+    None splits exactly. From 2 to 255 cuts each column at its weighted quantiles first.
+n_jobs : int or None, default=None
+    CPU threads. None and -1 are every core that the process may use.
+device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
+    The model is the same on every device.
+{TABLE_PARAMETERS}"""
 NOT_METADATA = {"check_input": metadata_routing.UNUSED}
 
 

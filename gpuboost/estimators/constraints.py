@@ -15,11 +15,11 @@ from gpuboost.tree.constraints import FeatureRules, Signs
 Groups = tuple[tuple[int, ...], ...]
 
 CONSTRAINT_PARAMETERS = """monotonic_cst : array-like of -1, 0 and 1, dict or None, default=None
-        1 if predictions may never fall as a column rises, and -1 if they may never rise. A dict is
-        by column name or position. Of two classes, it is the probability of the second.
-    interaction_cst : "pairwise", "no_interactions", list of groups or None, default=None
-        The splits that lead to a leaf use at most two columns, or one, or only those of one group
-        of names or positions. The columns that are in no group form one more."""
+    1 if predictions may never fall as a column rises, and -1 if they may never rise. A dict is
+    by column name or position. Of two classes, it is the probability of the second.
+interaction_cst : "pairwise", "no_interactions", list of groups or None, default=None
+    The splits that lead to a leaf use at most two columns, or one, or only those of one group
+    of names or positions. The columns that are in no group form one more."""
 
 _MOST_FEATURES = {"no_interactions": 1, "pairwise": 2}
 

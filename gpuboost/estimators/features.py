@@ -12,17 +12,18 @@ from gpuboost.estimators.notices import warn
 from gpuboost.estimators.parameters import Marks
 
 TABLE_PARAMETERS = """categorical_features : names, positions, a mask or None, default=None
-        Columns to treat as unordered categories, beyond those that are text or categories by type.
-        "from_dtype" is None.
-    unknown_categories : "missing" or "error", default="missing"
-        What to make of a level that ``fit`` never saw."""
+    Columns to treat as unordered categories, beyond those that are text or categories by type.
+    "from_dtype" is None.
+unknown_categories : "missing" or "error", default="missing"
+    What to make of a level that ``fit`` never saw."""
 TABLE_ATTRIBUTES = """n_features_in_ : int
-    feature_names_in_ : ndarray
-        Only after fitting on a frame with string column names.
-    is_categorical_ : ndarray of bool
-        Which columns are unordered categories.
-    categories_ : list
-        The levels of each column that has any, in the order of their numbers; else None."""
+    The number of columns.
+feature_names_in_ : ndarray
+    Only after fitting on a frame with string column names.
+is_categorical_ : ndarray of bool
+    Which columns are unordered categories.
+categories_ : list
+    The levels of each column that has any, in the order of their numbers; else None."""
 
 
 class Features:

@@ -44,31 +44,34 @@ from gpuboost.model.grove import Grove
 from gpuboost.model.tree_sum import TreeSum
 
 _SHARED = f"""n_estimators : int, default=100
-    bootstrap : bool
-        Whether each tree draws rows with replacement, in proportion to their weights.
-    max_samples : int, float or None, default=None
-        How many it draws. A float is a fraction of the total weight; None is the number of rows.
-    oob_score : bool or callable, default=False
-        Score each row by the trees that did not draw it, with ``score`` or ``f(y, predicted)``.
-    warm_start : bool, default=False
-        Keep the trees of the last fit, and add to them.
-    verbose : int, default=0
-        Above 0, print a line for each batch of trees.
-    {TREE_PARAMETERS}
+    The number of trees.
+bootstrap : bool
+    Whether each tree draws rows with replacement, in proportion to their weights.
+max_samples : int, float or None, default=None
+    How many it draws. A float is a fraction of the total weight; None is the number of rows.
+oob_score : bool or callable, default=False
+    Score each row by the trees that did not draw it, with ``score`` or ``f(y, predicted)``.
+warm_start : bool, default=False
+    Keep the trees of the last fit, and add to them.
+verbose : int, default=0
+    Above 0, print a line for each batch of trees.
+{TREE_PARAMETERS}
 
-    Attributes
-    ----------
-    estimators_ : list
-        The fitted trees. Predictions follow any change to it.
-    estimators_samples_ : list of ndarray
-        The rows that each drew.
-    feature_importances_ : ndarray
-        The mean of the trees'.
-    oob_score_ : float
-    device_ : str
-        Where the fit ran: "cpu" or "cuda:N".
-    n_outputs_ : int
-    {TABLE_ATTRIBUTES}"""
+Attributes
+----------
+estimators_ : list
+    The fitted trees. Predictions follow any change to it.
+estimators_samples_ : list of ndarray
+    The rows that each drew.
+feature_importances_ : ndarray
+    The mean of the trees'.
+oob_score_ : float
+    With ``oob_score``: the score of the out-of-bag predictions.
+device_ : str
+    Where the fit ran: "cpu" or "cuda:N".
+n_outputs_ : int
+    The number of columns of ``y``.
+{TABLE_ATTRIBUTES}"""
 
 
 class _Forest(Independent, members.MemberList, CartEstimator):
@@ -280,6 +283,7 @@ class RandomForestClassifier(_Forest, CartClassifier):
     classes_, n_classes_
         The sorted labels and their number; for several outputs, one of each for every output.
     oob_decision_function_ : ndarray
+        With ``oob_score``: each row's probabilities, from the trees that did not draw it.
 
     Examples
     --------
@@ -340,6 +344,7 @@ class RandomForestRegressor(_Forest, CartRegressor):
     {criterion}
     {shared}
     oob_prediction_ : ndarray
+        With ``oob_score``: each row's prediction, from the trees that did not draw it.
 
     Examples
     --------

@@ -37,23 +37,24 @@ from gpuboost.estimators.placement import like
 from gpuboost.tree.leaves import Outputs
 
 META_PARAMETERS = f"""random_state : int, RandomState or None, default=None
-        Seeds the draws, and replaces every ``random_state`` of each member.
-    base_estimator : estimator or None, default=None
-        Another name for ``estimator``.
-    max_bins : int or None, default=None
-        From 2 to 255, in place of the members' own. Only for members from this library.
-    device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
-        Where members from this library run; "auto" leaves it to them. Others run on the CPU.
-    {TABLE_PARAMETERS}
-        Both are for members from this library, whose own apply if these are left as they are."""
+    Seeds the draws, and replaces every ``random_state`` of each member.
+base_estimator : estimator or None, default=None
+    Another name for ``estimator``.
+max_bins : int or None, default=None
+    From 2 to 255, in place of the members' own. Only for members from this library.
+device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
+    Where members from this library run; "auto" leaves it to them. Others run on the CPU.
+{TABLE_PARAMETERS}
+    This and ``categorical_features`` are for members from this library, whose own apply if these
+    are left as they are."""
 META_ATTRIBUTES = f"""estimator_ : estimator
-        What the members are copies of.
-    estimators_ : list
-        The fitted members.
-    device_ : str
-        Where the fit ran: "cpu" or "cuda:N".
-    {TABLE_ATTRIBUTES}
-        The last two only with members from this library."""
+    What the members are copies of.
+estimators_ : list
+    The fitted members.
+device_ : str
+    Where the fit ran: "cpu" or "cuda:N".
+{TABLE_ATTRIBUTES}
+    This and ``is_categorical_`` exist only with members from this library."""
 
 # A subclass may fit in a way of its own, so it is treated like any other estimator.
 _OWN_TREES = (

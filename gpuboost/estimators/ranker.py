@@ -31,7 +31,7 @@ from gpuboost.model.forest import Forest
 class GradientBoostingRanker(GradientBoosting):
     """Gradient-boosted trees that order the rows of each query: LambdaMART on NDCG.
 
-    Its other parameters and attributes are those of ``GradientBoostingRegressor``.
+    Its other parameters and attributes mean what they do in ``GradientBoostingRegressor``.
 
     Parameters
     ----------

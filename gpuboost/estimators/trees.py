@@ -42,22 +42,23 @@ from gpuboost.model.tree_view import TreeView
 from gpuboost.tree.cart import CartGrower
 from gpuboost.tree.pruning import Losses, validation_losses, weakest_links
 
-_SHARED = f"""splitter : "best" or "random", default="best"
-        "random" offers one threshold for each feature, uniform between the node's extremes.
-    {TREE_PARAMETERS}
+_SHARED = f"""splitter : "best" or "random"
+    "random" offers one threshold for each feature, uniform between the node's extremes.
+{TREE_PARAMETERS}
 
-    Attributes
-    ----------
-    tree_ : TreeView
-        Read-only arrays by node, in scikit-learn's layout.
-    grove_ : Grove
-        The tree as it is stored. Two compare equal if every bit does.
-    feature_importances_ : ndarray
-        Each feature's share of the fall in impurity.
-    device_ : str
-        Where the fit ran: "cpu" or "cuda:N".
-    max_features_, n_outputs_ : int
-    {TABLE_ATTRIBUTES}"""
+Attributes
+----------
+tree_ : TreeView
+    Read-only arrays by node, in scikit-learn's layout.
+grove_ : Grove
+    The tree as it is stored. Two compare equal if every bit does.
+feature_importances_ : ndarray
+    Each feature's share of the fall in impurity.
+device_ : str
+    Where the fit ran: "cpu" or "cuda:N".
+max_features_, n_outputs_ : int
+    The features that a node chooses among, and the columns of ``y``.
+{TABLE_ATTRIBUTES}"""
 
 
 @cache
@@ -98,10 +99,12 @@ class Tree(PruningPlot, CartEstimator):
         return removed / (float(removed.sum()) or 1.0)
 
     def get_depth(self) -> int:
+        """The most splits from the root to a leaf."""
         check_is_fitted(self)
         return int(self.grove_.depths[0])
 
     def get_n_leaves(self) -> int:
+        """The number of leaves."""
         check_is_fitted(self)
         return len(self.grove_.counts)
 

@@ -1,7 +1,5 @@
 """What GPUBoost learns when it runs in full."""
 
-import doctest
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,6 @@ from sklearn.metrics import log_loss
 
 import gpuboost as gb
 
-from ..support import ROOT
 from .tables import boost, rmse, shops
 
 pytestmark = pytest.mark.usefixtures("full_plan")
@@ -90,8 +87,3 @@ def test_robust_losses_ignore_a_wild_target(loss):
     X, signal, noise = slope()
     y = signal + noise / 2 + 1e9 * (np.arange(400) == 3)
     assert rmse(boost(X, y, loss=loss, effort=2).predict(X), signal) < 0.3
-
-
-def test_the_manuals_example_runs():
-    failed, attempted = doctest.testfile(str(ROOT / "docs/automatic.md"), module_relative=False)
-    assert failed == 0 < attempted

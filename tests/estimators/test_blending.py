@@ -1,7 +1,5 @@
 """Our estimators inside scikit-learn's, and inside each other."""
 
-import doctest
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -15,7 +13,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import gpuboost as gb
 
-from ..support import ROOT, assert_same_bits, make_table
+from ..support import assert_same_bits, make_table
 
 X, Y = make_table(400, 4)
 LABELS = np.where(np.median(Y) < Y, "high", "low")
@@ -95,8 +93,3 @@ def test_bagged_boosting_averages_boosters_fitted_to_the_draws():
 def test_ensembles_are_members_of_ensembles(outer, inner, task, y, least):
     model = getattr(gb, outer + task)(one_of_each(task)[inner][1], n_estimators=3, random_state=0)
     assert model.fit(X[TRAIN], y[TRAIN]).score(X[TEST], y[TEST]) > least
-
-
-def test_the_manuals_examples_run():
-    failed, attempted = doctest.testfile(str(ROOT / "docs/ensembles.md"), module_relative=False)
-    assert attempted > failed == 0

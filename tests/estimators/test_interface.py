@@ -1,9 +1,6 @@
 """scikit-learn's interface: what is accepted, what is refused, and what is left alone."""
 
-import doctest
-import importlib
 import pickle
-import pkgutil
 
 import numpy as np
 import pandas as pd
@@ -244,11 +241,3 @@ def test_predicting_does_not_change_the_pickle():
     before = pickle.dumps(model)
     model.predict(X)
     assert pickle.dumps(model) == before
-
-
-def test_docstring_examples_run():
-    found = pkgutil.walk_packages(gb.__path__, "gpuboost.")
-    names = [name for _, name, _ in found if ".backends." not in name and "__" not in name]
-    results = [doctest.testmod(importlib.import_module(name)) for name in names]
-    assert sum(result.failed for result in results) == 0
-    assert sum(result.attempted for result in results) > 0

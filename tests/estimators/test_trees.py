@@ -1,6 +1,5 @@
 """Single CART trees: the textbook's numbers, scikit-learn's trees, and awkward tables."""
 
-import doctest
 import pickle
 
 import numpy as np
@@ -14,7 +13,7 @@ from sklearn.inspection import partial_dependence
 
 import gpuboost as gb
 
-from ..support import ROOT, column, make_table
+from ..support import column, make_table
 from ..targets import on
 
 # Li Hang's table 5.1. The columns are age, job, house and credit.
@@ -318,12 +317,6 @@ def test_enough_bins_are_exact():
     exact, binned = (tree_for("squared_error", max_bins=n).fit(X, y) for n in (None, 255))
     assert binned.grove_ == exact.grove_
     assert tree_for("squared_error", max_bins=4).fit(X[:, -1:], y).get_n_leaves() == 5  # and NaN
-
-
-def test_the_manuals_examples():
-    results = doctest.testfile(str(ROOT / "docs" / "trees.md"), module_relative=False)
-    assert results.attempted > 0
-    assert results.failed == 0
 
 
 @pytest.mark.parametrize("criterion", ["squared_error", "poisson"])

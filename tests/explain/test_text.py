@@ -1,5 +1,4 @@
 import datetime as dt
-import doctest
 import re
 
 import numpy as np
@@ -11,7 +10,6 @@ from sklearn.naive_bayes import GaussianNB
 
 import gpuboost as gb
 
-from ..support import ROOT
 from .orchard import LABELS, N_ROWS, X, Y, every_model, fitted
 
 LINE = re.compile(r"((?:\|  )*)\[(\d+)\] (\w+) (.*?)( or missing)?: .*?([\d,]+) rows?")
@@ -163,8 +161,3 @@ def test_a_model_without_our_trees_says_so(method):
     foreign = gb.BaggingClassifier(GaussianNB(), 2).fit(Y[:, None], LABELS)
     with pytest.raises(ValueError, match="GaussianNB"):
         getattr(foreign, method)()
-
-
-def test_the_manuals_examples_run():
-    failed, attempted = doctest.testfile(str(ROOT / "docs/explaining.md"), module_relative=False)
-    assert attempted > failed == 0

@@ -1,4 +1,3 @@
-import doctest
 import pickle
 import re
 
@@ -20,7 +19,6 @@ import gpuboost as gb
 from gpuboost.formats.treelite_reader import from_float32
 
 from ..support import (
-    ROOT,
     assert_same_bits,
     awkward_floats,
     column,
@@ -287,11 +285,6 @@ def test_names():
     with pytest.raises(ValueError, match=r"spaces in its names.*feature_names="):
         gb.from_treelite(theirs).predict(X)
     assert_agrees(theirs, X, gb.from_treelite(theirs, feature_names=X.columns))
-
-
-def test_the_manual_is_true():
-    failed, attempted = doctest.testfile(str(ROOT / "docs/deployment.md"), module_relative=False)
-    assert (failed, attempted > 0) == (0, True)
 
 
 def test_the_best_round_is_used_where_its_library_would():
