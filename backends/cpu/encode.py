@@ -3,18 +3,25 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
+from gpuboost.backends.cpu import lanes
 from gpuboost.backends.cpu.backend import CpuBackend
-from gpuboost.backends.cpu.compiling import kernel, routine
+from gpuboost.backends.cpu.compiling import intrinsic, kernel, routine
 from gpuboost.backends.cpu.matrix import Matrix, item, matrix_of
-from gpuboost.backends.cpu.memory import pointer, recast
+from gpuboost.backends.cpu.members import Pointer
+from gpuboost.backends.cpu.memory import INT64, pointer, recast
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
-from gpuboost.backends.cpu.translate import inline
+from gpuboost.backends.cpu.translate import Emitter, inline
 from gpuboost.backends.layout import MAX_CODES, Array, Bins, Codes, key_limits
 from gpuboost.formulas import elementary
 from gpuboost.formulas.splitting import MISSING_CODE
 
 BLOCK_ROWS = 512
+# A value meets so many edges at once: the first of each run, and then those of its own run.
+RUN = 16
+_WIDTH = (0,) * RUN
 
 sort_key = inline(elementary.sort_key)
 
@@ -72,17 +79,46 @@ def _encode_block(
         feature, place = digits[digit, 0], digits[digit, 1]
         byte += digit == bundles[byte + 1]
         for at in range(size):
-            values[at], passed[at] = item(X, first + at, feature), 0
-        # All the rows take each step of the bisection together, so that none waits for a load.
-        step = MAX_CODES // 2
-        while step > 0:
-            if step < offsets[feature + 1] - offsets[feature]:
-                edges = pointer(highest, feature * MAX_CODES + step)
-                for at in range(size):
-                    passed[at] += step & -np.int64(edges[passed[at]] < values[at])
-            step >>= 1
+            values[at] = item(X, first + at, feature)
+        edges, n_codes = (
+            pointer(highest, feature * MAX_CODES),
+            offsets[feature + 1] - offsets[feature],
+        )
+        count_edges_below(values, size, edges, n_codes, passed)
         column = pointer(by_feature, feature * n_rows + first)
         for at in range(size):
             code = passed[at] + 1 if values[at] == values[at] else MISSING_CODE
             column[at] = code
             block[at * width + byte] += code * place
+
+
+@routine
+def count_edges_below(
+    values: Pointer, size: int, edges: Pointer, n_places: int, passed: Pointer
+) -> None:
+    """``edges`` rise from place 1, and are infinite from ``n_places`` on. A NaN passes none."""
+    if n_places <= RUN:
+        for at in range(size):
+            passed[at] = _count_below(lanes.load(edges, 0, _WIDTH), values[at])
+        return
+    spare = recast(passed, np.float64)
+    for run in range(RUN):
+        spare[run] = edges[run * RUN]
+    firsts = lanes.load(spare, 0, _WIDTH)
+    for at in range(size):
+        passed[at] = _count_below(firsts, values[at])
+    for at in range(size):
+        run = passed[at]
+        passed[at] = run * RUN + _count_below(lanes.load(edges, run, _WIDTH), values[at])
+
+
+@intrinsic
+def _count_below(typing: Any, edges: Any, value: Any) -> Any:
+    """The first edge does not count."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        below = builder.fcmp_ordered("<", values[0], Emitter(builder, RUN).spread(values[1]))
+        bits = builder.zext(builder.bitcast(below, ir.IntType(RUN)), INT64)
+        return builder.ctpop(builder.lshr(bits, INT64(1)))
+
+    return types.int64(edges, types.float64), generate

@@ -15,6 +15,11 @@ set_side = inline(levels.set_side)
 
 @routine
 def side_in(words: Pointer, member: int, missing_left: int) -> Any:
+    return set_side(word_for(words, member), member, missing_left)
+
+
+@routine
+def word_for(words: Pointer, member: int) -> Any:
     """``words`` points to a set's count. Most sets have every block, and need no search."""
     block = member >> BLOCK_BITS
     size = min(words[0], block + 1)
@@ -25,7 +30,7 @@ def side_in(words: Pointer, member: int, missing_left: int) -> Any:
             half = size >> 1
             at, size = at + half * (words[at + half] >> 32 <= block), size - half
         word = words[at]
-    return set_side(word, member, missing_left)
+    return word
 
 
 @routine

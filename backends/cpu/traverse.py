@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.cpu.arrivals import arrive, start_scores
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
 from gpuboost.backends.cpu.matrix import Matrix, matrix_of
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import load_like, pointer, recast
 from gpuboost.backends.cpu.sets import is_set, side_in
+from gpuboost.backends.cpu.sweep import sweep
+from gpuboost.backends.cpu.sweep_plan import plan_sweep
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
 from gpuboost.backends.cpu.translate import inline
 from gpuboost.backends.layout import LEAF_BITS, SET_BITS, Array, Routes
@@ -42,6 +45,9 @@ def find_leaves(backend: CpuBackend, X: Array, routes: Routes) -> Array:
 
 def _run(backend: CpuBackend, X: Array, routes: Routes, raw: Array, leaves: Array) -> None:
     team, tree_size = backend.team, len(routes.links) // len(routes.roots)
+    if plan := plan_sweep(routes, len(X), team.n_threads):
+        sweep(backend, X, routes, plan, raw, leaves)
+        return
     block = max(MIN_BLOCK_ROWS, min(tree_size, MAX_BLOCK_ROWS))
     n_blocks = team.n_threads * -(-len(X) // (team.n_threads * block))
     block = max(MIN_BLOCK_ROWS, -(-len(X) // n_blocks))
@@ -61,30 +67,19 @@ def _traverse(board: Array, span: tuple[int, int, int], job: Any) -> None:
 def _walk_block(task: int, thread: int, span: tuple[int, int, int], job: Any) -> None:
     """Overwrites the block's part of ``raw`` or of ``leaves``, whichever is not empty."""
     scratch, X, routes, raw, leaves = job
-    links, values, roots, depths, baseline, sets, set_roots, width = routes
+    links, _, roots, depths, baseline, sets, set_roots, _ = routes
     first = span[0] + task * span[2]
     size, spare = min(span[2], span[1] - first), pointer(scratch, thread * SCRATCH_WORDS)
-    for output in range(len(raw)):
-        totals = pointer(raw, output * raw.shape[1] + first)
-        for at in range(size):
-            totals[at] = baseline[output]
+    start_scores(raw, baseline, first, size)
     for tree in range(len(roots)):
-        root, first_output = pointer(links, 2 * roots[tree]), tree * width % max(1, len(raw))
+        root = pointer(links, 2 * roots[tree])
         for done in range(0, size, GROUP_ROWS):
             row, n_rows = first + done, min(GROUP_ROWS, size - done)
             if set_roots[tree] == set_roots[tree + 1]:
                 _walk(X, row, n_rows, root, None, depths[tree], spare)
             else:
                 _walk(X, row, n_rows, root, pointer(sets, set_roots[tree]), depths[tree], spare)
-            if len(leaves):
-                found = pointer(leaves, tree * leaves.shape[1] + row)
-                for at in range(n_rows):
-                    found[at] = spare[at]
-            for place in range(width if len(raw) else 0):
-                totals = pointer(raw, (first_output + place) * raw.shape[1] + row)
-                own = pointer(values, (roots[tree] + tree) // 2 * width + place)
-                for at in range(n_rows):
-                    totals[at] += own[spare[at] * width]
+            arrive(spare, row, n_rows, tree, routes, raw, leaves)
 
 
 @routine
