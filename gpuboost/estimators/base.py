@@ -16,7 +16,7 @@ from gpuboost.data.sources import is_dask
 from gpuboost.estimators import inputs, lazy, parameters
 from gpuboost.estimators.explaining import Explaining
 from gpuboost.estimators.exporting import Exporting
-from gpuboost.estimators.placement import deliver, predicting_backend
+from gpuboost.estimators.placement import deliver, predicting_backend, streamed_if_large
 from gpuboost.estimators.recovery import Fallback, undone_on_failure
 from gpuboost.estimators.shap import ShapValues
 from gpuboost.model.tree_sum import NoTreeSumError, TreeSum
@@ -111,12 +111,18 @@ class Estimator(Explaining, Exporting, ShapValues, BaseEstimator, ABC):  # type:
         return inputs.check_table(self, X, fitting=False)
 
     def _on_device(
-        self, X: Array, steps_per_row: int, width: int, job: Callable[[Backend, Array], Array]
+        self,
+        X: Array,
+        steps_per_row: int,
+        width: int,
+        job: Callable[[Backend, Array], Array],
+        takes_chunks: bool = False,
     ) -> Array:
         """Run a job on a checked ``X`` on the best device, and return its result where X lies."""
 
         def attempt(table: Array) -> Array:
             with predicting_backend(self, table, steps_per_row, width) as backend:
+                table = streamed_if_large(backend, table) if takes_chunks else table
                 return deliver(backend, job(backend, backend.receive(table)), like=X)
 
         fallback = Fallback(self, X)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
+from gpuboost.backends import chunks
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import on_host
 from gpuboost.backends.host import HostBackend
@@ -201,10 +203,11 @@ class GradientBoosting(BoosterCurves, Boosted):
         forest, shifts = self.forest_, self._host_shifts(given, X, offset)
 
         def job(backend: Backend, X: Array) -> Array:
-            raw = forest.raw_scores(backend, X)
+            raw = chunks.by_column(X, partial(forest.raw_scores, backend))
             return finish(backend, raw if shifts is None else raw + backend.from_host(shifts))
 
-        return self._on_device(X, int(forest.trees.depths.sum()), len(forest.baseline), job)
+        steps = int(forest.trees.depths.sum())
+        return self._on_device(X, steps, len(forest.baseline), job, takes_chunks=True)
 
     def _staged(self, X: Any, finish: Finish, offset: Any = None) -> Iterator[Array]:
         """``_predict`` after each round. No device is held from one to the next."""

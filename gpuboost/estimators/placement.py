@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gpuboost.backends.base import Backend
@@ -106,6 +107,14 @@ def predicting_backend(estimator: Any, X: Array, steps_per_row: int, n_outputs: 
     except GpuUnavailableError:
         choice = choose_device("cpu", job)
     return open_backend(choice, job, partial(resolve_threads, estimator.n_jobs))
+
+
+def streamed_if_large(backend: Backend, X: Array) -> Array:
+    """A host matrix in blocks, if the ``predicting_backend`` is a GPU with no room for it."""
+    is_large = isinstance(X, np.ndarray) and X.nbytes > BLOCK_BYTES
+    if not (is_large and isinstance(backend, CudaBackend)):
+        return X
+    return Chunks.streaming(X) if backend.estimated_bytes > driver.free_bytes(backend.number) else X
 
 
 def deliver(backend: Backend, result: Array, like: Array) -> Array:

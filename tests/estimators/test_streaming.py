@@ -9,7 +9,14 @@ import gpuboost as gb
 from gpuboost.backends import chunks, selection
 from gpuboost.estimators import boosted_fit, placement
 
-from ..support import assert_matches_numpy, assert_same_model, fit, make_level_table, make_table
+from ..support import (
+    assert_matches_numpy,
+    assert_same_bits,
+    assert_same_model,
+    fit,
+    make_level_table,
+    make_table,
+)
 from ..targets import emulated_gpu, on
 
 N_ROWS = 900
@@ -109,8 +116,12 @@ def test_a_gpu_needs_room_only_for_the_codes(device, passes, monkeypatch):
     with emulated_gpu(memory_bytes=memory_bytes) as gpu, gb.config_context(kernels=True):
         gpu.cupy.get_default_memory_pool().set_limit(memory_bytes)
         model = fit(X, y, device=device, **options)
-    assert (model.device_, len(passes)) == ("cuda:0", 5)
-    assert_same_model(model, fit(X, y, **options))
+        assert (model.device_, len(passes)) == ("cuda:0", 5)
+        gpu.cupy.get_default_memory_pool().free_all_blocks()  # the emulator counts them twice
+        predicted = model.predict(X, offset=y)
+    assert len(passes) == 5 + (device == "cuda")  # "auto" predicts on the CPU
+    assert_same_model(model, expected := fit(X, y, **options))
+    assert_same_bits(predicted, expected.predict(X, offset=y))
 
 
 @on("emulated-arrays")
