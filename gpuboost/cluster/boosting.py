@@ -20,7 +20,7 @@ from gpuboost.cluster.streaming import Streamed
 from gpuboost.cluster.tasks import as_task
 from gpuboost.config import config_context, kernel_setting
 from gpuboost.data.sources import is_dask
-from gpuboost.estimators import inputs, parameters
+from gpuboost.estimators import inputs, notices, parameters
 from gpuboost.estimators.boosted_rows import Given
 
 # Raw values that would fill more than this share of the workers' memory are streamed.
@@ -97,7 +97,7 @@ def _fit_in_shards(
     try:
         tables.append(_table(model, client, given, resumed))
         if given_val is not None:
-            tables.append(_table(model, client, given_val, resumed=True))
+            tables.append(_validation_table(model, client, given_val))
         with config_context(kernels=_kernels_for(tables[0].survey)):
             fitted = _Attempts(client, tables, first_stage()).until_complete()
     finally:
@@ -138,8 +138,6 @@ def _refuse(refused: dict[str, Any]) -> None:
 
 
 def _table(model: Any, client: Client, given: Given, resumed: bool) -> _Table:
-    if not is_dask(given.X):
-        raise TypeError("X is a Dask collection, so X_val must be one too.")
     parts = parts_of(given.X, **{name: getattr(given, name) for name in COLUMNS})
     survey = learn_schema(model, client, parts, resumed)
     if (n_rows := sum(survey.n_rows)) > inputs.MAX_ROWS:
@@ -152,6 +150,15 @@ def _table(model: Any, client: Client, given: Given, resumed: bool) -> _Table:
     )
 
 
+def _validation_table(model: Any, client: Client, given: Given) -> _Table:
+    if not is_dask(given.X):
+        raise TypeError("X is a Dask collection, so X_val must be one too.")
+    try:
+        return _table(model, client, given, resumed=True)
+    except ValueError as error:
+        raise ValueError(f"The validation rows cannot be used: {error}") from error
+
+
 class _Attempts:
     def __init__(self, client: Client, tables: list[_Table], stage: Stage) -> None:
         self.client, self.tables, self.stage, self.idle = client, tables, stage, set[str]()
@@ -160,8 +167,10 @@ class _Attempts:
         n_setbacks = 0
         while n_setbacks <= MAX_SETBACKS:
             addresses, reports = self._attempt()
-            if complete := [report.fitted for report in reports if report.fitted is not None]:
-                return complete[0]
+            if complete := [report for report in reports if report.fitted is not None]:
+                for notice in complete[0].warnings:
+                    notices.warn(*notice)
+                return complete[0].fitted
             if empty := {at for report in reports for at in report.empty_shards}:
                 self.idle |= {addresses[at] for at in empty}
                 continue
@@ -170,8 +179,9 @@ class _Attempts:
                 if stage.n_rounds > self.stage.n_rounds:
                     self.stage, n_setbacks = stage, 0
         raise RuntimeError(
-            f"The fit lost a worker {n_setbacks} times without gaining a round, and was given up. "
-            "The workers' logs may say why they left; they may need more memory."
+            f"The fit lost a worker, or the connection between two, {n_setbacks} times without "
+            "gaining a round, and was given up. The workers' logs may say why. They may need more "
+            "memory, and must be able to reach each other."
         )
 
     def _attempt(self) -> tuple[list[str], list[Report]]:
@@ -191,6 +201,7 @@ class _Attempts:
             session,
             addresses,
             list(shares.values()),
+            shares_val,
             table.survey,
             survey_val,
             is_shared,
@@ -228,8 +239,8 @@ class _Attempts:
         return {at: found.get(future.key, ()) for at, future in enumerate(table.futures)}
 
     def _reports(self, session: str, pending: dict[Future, str]) -> list[Report]:
-        """Of the shards that end. If a worker is lost the others are stopped, and report too."""
-        reports, addresses = list[Report](), list(pending.values())
+        """Of the shards that end, by rank. If one is lost or broken off, the others are stopped."""
+        reports, addresses = dict[str, Report](), list(pending.values())
         watch = waiting.PauseWatch(self.client)
         while pending:
             with suppress(TimeoutError):
@@ -242,9 +253,11 @@ class _Attempts:
                     self._close(session, addresses)
                 elif future.done():
                     with suppress(TimeoutError):  # its worker has just died
-                        reports.append(future.result(10 * _POLL_SECONDS))
+                        reports[address] = report = future.result(10 * _POLL_SECONDS)
                         del pending[future]
-        return reports
+                        if not (report.is_complete or report.empty_shards):
+                            self._close(session, addresses)
+        return [reports[address] for address in addresses if address in reports]
 
     def _close(self, session: str, addresses: list[str]) -> None:
         if live := [each for each in addresses if each in self.client.nthreads()]:

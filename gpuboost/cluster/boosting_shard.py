@@ -17,10 +17,13 @@ from gpuboost.cluster.schemas import Survey
 from gpuboost.cluster.stages import Stage
 from gpuboost.cluster.streaming import Streamed, fingerprint, unchanged
 from gpuboost.config import default_threads
+from gpuboost.estimators import notices
 from gpuboost.estimators.boosted_rows import Given
 from gpuboost.estimators.handover import ReadTable
 
 COLUMNS = "y", "sample_weight", "offset"
+# So many shards hand the model back, in case the first dies just as the fit ends.
+N_COPIES = 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Job:
     session: str
     addresses: Sequence[str]
     parts: Sequence[Sequence[int]]  # by shard
+    parts_val: Sequence[Sequence[int]]
     survey: Survey
     survey_val: Survey | None
     shares_val: bool  # whether every shard gets all the validation parts, and takes some rows
@@ -37,10 +41,10 @@ class Job:
 
 
 class Report(NamedTuple):
-    """A shard that has no news leaves all out."""
-
+    is_complete: bool = False
     fitted: Any = None
-    reached: Stage | None = None  # when a worker was lost
+    warnings: Sequence[notices.Notice] = ()
+    reached: Stage | None = None  # when a worker or a connection was lost
     empty_shards: Sequence[int] = ()
 
 
@@ -63,20 +67,21 @@ def run_shard(job: Job, rank: int, parts: Any, parts_val: Any) -> Report:
 
 def _fit(job: Job, shard: Peer, parts: Any, parts_val: Any) -> Report:
     rank = shard.rank
-    given, given_val = _given(parts, job.survey, slice(None), ""), None
+    given, given_val = _given(parts, job.survey, slice(None), "", job.parts[rank]), None
     if job.survey_val is not None:
         rows = slice(rank, None, shard.n_shards) if job.shares_val else slice(None)
-        given_val = _given(parts_val, job.survey_val, rows, "_val")
+        given_val = _given(parts_val, job.survey_val, rows, "_val", job.parts_val[rank])
     try:
-        fitted = job.stage.complete(shard, given, given_val)
+        with notices.withheld() as warnings:
+            fitted = job.stage.complete(shard, given, given_val)
     except EmptyShardError as error:
         return Report(empty_shards=error.args[0])
     except ShardLostError as error:
         return Report(reached=job.stage.reached(error))
-    return Report(fitted if rank == 0 else None)
+    return Report(True, fitted if rank < N_COPIES else None, warnings)
 
 
-def _given(parts: Any, survey: Survey, rows: slice, suffix: str) -> Given:
+def _given(parts: Any, survey: Survey, rows: slice, suffix: str, numbers: Sequence[int]) -> Given:
     def matrix_of(part: Part) -> Any:
         return on_host(survey.matrix(_cut(part["X"], rows)))
 
@@ -87,7 +92,13 @@ def _given(parts: Any, survey: Survey, rows: slice, suffix: str) -> Given:
 
     is_streamed, kept = isinstance(parts, Streamed), list[Any]()
     columns, n_rows = {name: list[Any]() for name in COLUMNS}, 0
-    for part in parts:
+    for part, number in zip(parts, numbers, strict=True):
+        if len(part["X"]) != survey.n_rows[number]:
+            raise ValueError(
+                f"Partition {number} of X{suffix} had {survey.n_rows[number]} rows when it was "
+                f"first read, and now has {len(part['X'])}. Call persist() on a table that is "
+                "random or changing."
+            )
         n_rows += len(matrix := matrix_of(part))
         kept.append(fingerprint(matrix) if is_streamed else matrix)
         for name, own in columns.items():

@@ -1,9 +1,10 @@
 """Carries the shards' messages from worker to worker, over connections that Dask makes."""
 
 import asyncio
+import logging
 import pickle
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from distributed import Status, Worker
@@ -26,12 +27,19 @@ class PostOffice:
         self.boxes: dict[str, Mailbox] = {}
 
     async def listen(self, comm: Comm, session: str) -> Any:
-        with suppress(OSError):  # the sender has closed it
-            while True:
-                content = await comm.read()
+        try:
+            while (body := (await comm.read())["body"]) is not None:
                 if session in self.boxes:  # or else it has ended
-                    self.boxes[session].post(*pickle.loads(content["body"]))
+                    self.boxes[session].post(*pickle.loads(body))
+        except OSError as error:
+            self.break_off(session, error)
         return Status.dont_reply
+
+    def break_off(self, session: str, error: OSError) -> None:
+        """The scheduler knows nothing of a broken connection, so the shard here must report it."""
+        if session in self.boxes:
+            logging.getLogger(__name__).warning("A connection between shards failed: %s", error)
+            self.boxes[session].close()
 
 
 def open_mailbox(session: str, dask_worker: Worker) -> None:
@@ -72,12 +80,14 @@ def sender(
 
 
 async def _carry(worker: Worker, session: str, address: str, outbox: _Outbox) -> None:
-    # The client hears of a lost worker from the scheduler, and ends the session.
-    with suppress(OSError):
+    try:
         comm = await connect(address, **worker.connection_args)
         try:
             await comm.write({"op": _NAME, "session": session, "reply": False})
             while (body := await outbox.get()) is not None:
                 await comm.write({"body": to_serialize(body) if len(body) > _LARGE_BYTES else body})
+            await comm.write({"body": None})  # which tells the end from a break
         finally:
             await comm.close()
+    except OSError as error:
+        worker.extensions[_NAME].break_off(session, error)

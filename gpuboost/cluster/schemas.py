@@ -28,7 +28,6 @@ from gpuboost.estimators.parameters import Marks
 class Survey(NamedTuple):
     n_rows: tuple[int, ...]  # of each part
     dtype: np.dtype[Any]  # of the whole matrix
-    classes: Classes | None  # a classifier's sorted labels, for each column of y
     schema: Schema
 
     def matrix(self, X: Any) -> Array:
@@ -54,7 +53,7 @@ class _Sketch(NamedTuple):
 
     n_rows: int
     dtype: np.dtype[Any]
-    classes: Classes | None
+    classes: Classes  # for each column of y, if it holds labels
     schema: Schema
     labels: list[Any] | None
     heaviest: float
@@ -69,9 +68,8 @@ def learn_schema(
     """
     marks, unknown = estimator._reading()
     kept = estimator._schema if resumed else None
-    reading = delayed(
-        _Reading(marks, kept, unknown == "error", is_classifier(estimator)), traverse=False
-    )
+    has_classes = is_classifier(estimator) and getattr(estimator, "loss", None) != "cross_entropy"
+    reading = delayed(_Reading(marks, kept, unknown == "error", has_classes), traverse=False)
     found = waiting.compute(client, [delayed(_sketch)(part, reading) for part in parts])
     sketches = [sketch for sketch in found if sketch is not None]
     if not sketches:
@@ -89,11 +87,9 @@ def learn_schema(
         features.check_columns(estimator, kept.names, n_columns, names)
     schema = estimator._schema
     dtype = np.result_type(*{sketch.dtype for sketch in sketches}, *map(level_dtype, schema.levels))
-    classes = None
-    if is_classifier(estimator):
-        by_output = zip(*(sketch.classes or () for sketch in sketches), strict=True)
-        classes = list(map(_merge_classes, by_output))
-    return Survey(tuple(each.n_rows if each else 0 for each in found), dtype, classes, schema)
+    for classes in zip(*(sketch.classes for sketch in sketches), strict=True):
+        _refuse_mixed_classes(classes)
+    return Survey(tuple(each.n_rows if each else 0 for each in found), dtype, schema)
 
 
 def _sketch(part: Part, reading: _Reading) -> _Sketch | None:
@@ -114,7 +110,7 @@ def _sketch(part: Part, reading: _Reading) -> _Sketch | None:
             known == source.names or None in (known, source.names)
         ):
             dtype = read_table(source, reading.kept, reading.refuses_unknown).dtype
-    classes = None
+    classes = []
     if reading.has_classes:
         columns = inputs.check_outputs(part["y"], n_rows)
         classes = [inputs.encode_labels(HOST, on_host(each), at_least=1)[0] for each in columns]
@@ -175,8 +171,8 @@ def _merge_levels(parts: list[KnownLevels], is_ordered: bool) -> KnownLevels:
     return merged
 
 
-def _merge_classes(parts: tuple[NDArray[Any], ...]) -> NDArray[Any]:
+def _refuse_mixed_classes(parts: tuple[NDArray[Any], ...]) -> None:
     kinds = {each.dtype.kind for each in parts}
     is_alike = len(kinds) == 1 or kinds <= set("biuf")  # NumPy would make text of numbers
     labels = np.concatenate(parts, dtype=None if is_alike else object)
-    return inputs.encode_labels(HOST, labels, at_least=1)[0]
+    inputs.encode_labels(HOST, labels, at_least=1)

@@ -1,3 +1,4 @@
+import dask
 import pytest
 from distributed import Client, LocalCluster
 
@@ -24,7 +25,9 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def cluster():
-    with LocalCluster(n_workers=N_WORKERS, **LOOPBACK) as cluster:
+    # Or a worker that is restarting 15 seconds after an earlier death is dropped for good.
+    patience = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patience, LocalCluster(n_workers=N_WORKERS, **LOOPBACK) as cluster:
         yield cluster
 
 

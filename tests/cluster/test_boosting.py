@@ -10,11 +10,13 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, Status, get_worker, wait
+from sklearn.exceptions import DataConversionWarning
 
 import gpuboost as gb
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.selection import Choice
-from gpuboost.cluster import boosting, waiting
+from gpuboost.cluster import boosting, boosting_shard, mail, waiting
+from gpuboost.cluster.peers import Mailbox
 from gpuboost.ensemble.boosting import Booster
 from gpuboost.estimators import placement
 
@@ -22,9 +24,10 @@ from ..estimators.every import assert_same, public_state
 from ..support import HANG_SECONDS, assert_same_model, make_table
 from ..targets import emulated_gpu
 from .conftest import LOOPBACK
-from .tables import N_ROWS, SIZES, in_parts, mixed_table
+from .tables import N_ROWS, SIZES, from_frames, in_parts, mixed_table
 
 X, VALUES, LABELS, WEIGHTS = mixed_table()
+ONE_COLUMN = X[["size"]]  # of float32, which is binned in half the round trips
 _patches, _rounds = ExitStack(), []
 
 
@@ -65,6 +68,38 @@ def watch_rounds(doomed=None, n_rounds=None):
     _patches.enter_context(pytest.MonkeyPatch.context()).setattr(Booster, "_add_round", watched)
 
 
+def die_after_the_last_round():
+    fit = boosting_shard._fit
+
+    def fit_and_die(job, shard, *parts):
+        report = fit(job, shard, *parts)
+        if shard.rank == 0 and report.is_complete:
+            time.sleep(0.2)  # for its last messages to leave
+            os._exit(1)
+        return report
+
+    patch = _patches.enter_context(pytest.MonkeyPatch.context())
+    patch.setattr(boosting_shard, "_fit", fit_and_die)
+
+
+def drop_a_connection_in_round(number):
+    post, drops = Mailbox.post, [OSError("dropped by the test")]
+
+    def post_or_drop(*arguments):
+        if len(_rounds) > number and drops:
+            raise drops.pop()
+        post(*arguments)
+
+    _patches.enter_context(pytest.MonkeyPatch.context()).setattr(Mailbox, "post", post_or_drop)
+
+
+def refuse_to_connect():
+    async def connect(*arguments, **options):
+        raise OSError("refused by the test")
+
+    _patches.enter_context(pytest.MonkeyPatch.context()).setattr(mail, "connect", connect)
+
+
 def use_emulated_gpu():
     _patches.enter_context(emulated_gpu())
     patch = _patches.enter_context(pytest.MonkeyPatch.context())
@@ -84,6 +119,10 @@ def pause(dask_worker):
 
 def rounds_seen():
     return _rounds
+
+
+def rounds_started(client, worker):
+    return [number for number, _ in client.run(rounds_seen, workers=[worker])[worker]]
 
 
 def undo():
@@ -129,6 +168,38 @@ def test_validation_rows(client, sizes):
     assert found.n_estimators_ < 30
 
 
+def test_probabilities_as_targets(client):
+    chances, options = VALUES.rank(pct=True), {"loss": "cross_entropy", "n_estimators": 2}
+    found = on_cluster(
+        gb.GradientBoostingClassifier(random_state=0, **options), ONE_COLUMN, chances
+    )
+    assert_same_model(
+        found, gb.GradientBoostingClassifier(**found.get_params()).fit(ONE_COLUMN, chances)
+    )
+
+
+def test_the_shards_warnings_reach_the_callers_line_once(client):
+    with pytest.warns(DataConversionWarning, match="column-vector y") as caught:
+        on_cluster(regressor(n_estimators=1), ONE_COLUMN, VALUES.to_frame())
+    assert [each.filename for each in caught] == [__file__]
+
+
+def test_a_fault_in_the_validation_rows_is_laid_to_them(client):
+    with pytest.raises(ValueError, match=r"validation rows cannot be used: .* 5 values"):
+        on_cluster(regressor(), X, VALUES, X_val=in_parts(X), y_val=VALUES[:5])
+
+
+def test_a_partition_that_changes_its_size_is_an_error(client, tmp_path):
+    def shrinking(part):
+        (tmp_path / str(n_reads := len(list(tmp_path.iterdir())))).touch()
+        return part.iloc[n_reads:]
+
+    table = from_frames([X.assign(y=VALUES)])
+    table = table.map_partitions(shrinking, meta=table._meta, enforce_metadata=False)
+    with pytest.raises(ValueError, match=r"Partition 0 of X had 200 rows .* now has 199"):
+        regressor().fit(table[["size"]], table["y"])
+
+
 def test_a_worker_whose_rows_have_no_weight_is_left_out(client):
     weights = WEIGHTS.where(np.arange(N_ROWS) >= 70, 0.0)
     found = on_cluster(regressor(n_iter_no_change=3), X, VALUES, weights)
@@ -160,9 +231,35 @@ def test_a_lost_worker_costs_no_finished_round(patched):
     options = {"n_estimators": 9, "subsample": 0.8}
     found = on_cluster(regressor(**options), X, VALUES)
     assert_same(public_state(found), public_state(regressor(**options).fit(X, VALUES)))
-    started = [number for number, _ in patched.run(rounds_seen, workers=[survivor])[survivor]]
+    started = rounds_started(patched, survivor)
     # The doomed worker's last message of round 4 may die with it.
     assert started in (sorted([*range(9), 4]), sorted([*range(9), 5]))
+
+
+def test_a_worker_that_dies_as_the_fit_ends_does_not_restart_it(patched):
+    first, survivor, _ = waiting.live_workers(patched)
+    patched.run(watch_rounds)
+    patched.run(die_after_the_last_round, workers=[first])
+    assert_same_model(
+        on_cluster(regressor(), ONE_COLUMN, VALUES), regressor().fit(ONE_COLUMN, VALUES)
+    )
+    assert rounds_started(patched, survivor).count(0) == 1
+
+
+def test_a_fit_goes_on_after_a_connection_breaks(patched):
+    patched.run(watch_rounds)
+    worker = waiting.live_workers(patched)[1]
+    patched.run(drop_a_connection_in_round, 2, workers=[worker])
+    assert_same_model(
+        on_cluster(regressor(), ONE_COLUMN, VALUES), regressor().fit(ONE_COLUMN, VALUES)
+    )
+    assert rounds_started(patched, worker) == [0, 1, 2, 2, 3]
+
+
+def test_workers_that_cannot_reach_each_other_are_an_error(patched):
+    patched.run(refuse_to_connect, workers=waiting.live_workers(patched)[:1])
+    with pytest.raises(RuntimeError, match="must be able to reach each other"):
+        on_cluster(regressor(), X, VALUES)
 
 
 def test_losing_the_last_worker_is_an_error(monkeypatch):

@@ -40,7 +40,6 @@ def test_the_parts_give_the_schema_and_matrix_of_the_whole(client, table, marks,
     assert model.n_features_in_ == whole.n_features_in_
     assert np.array_equal(*(getattr(each, "feature_names_in_", ()) for each in (model, whole)))
     assert survey.n_rows == SIZES
-    assert [each.tolist() for each in survey.classes] == [["down", "rare", "up"]]
     matrices = [survey.matrix(part["X"]) for part in client.gather(client.compute(parts))]
     np.testing.assert_array_equal(np.concatenate(matrices), expected, strict=True)
 

@@ -30,6 +30,7 @@ CASES = {
     "classes": (sorted_table(4), None, {"update": "newton", "class_weight": "balanced"}),
     "best-first": (sorted_table(2), WEIGHTS, {"max_leaf_nodes": 9, "max_depth": None}),
     "deep": (sorted_table(2), None, {"max_depth": None, "n_estimators": 2, "max_bins": 30}),
+    "labels": ((sorted_table()[0], sorted_table()[1][:, None] > [0, 3]), WEIGHTS, {"init": "zero"}),
     "drawn": (sorted_table(), WEIGHTS, {"subsample": 0.5, "max_features_per_tree": 2}),
     "limits": (sorted_table(), None, {"min_samples_leaf": 0.05, "min_impurity_decrease": 0.01}),
     "pruned": (sorted_table(), None, {"ccp_alpha": 0.02, "monotonic_cst": [1, 0, 0, 0, 0]}),
@@ -53,6 +54,15 @@ def test_every_shard_ends_with_the_model_of_the_whole(target, name, narrow, monk
     (X, y), weights, parameters = CASES[name]
     expected = fit(X, y, weights, **parameters)
     for model in fit_in_shards(clone(expected).set_params(device=target.device), X, y, weights):
+        assert_same_model(model, expected)
+
+
+@on("numpy", "cpu-1")
+def test_a_tree_may_have_more_leaves_than_any_shard_has_rows(target):
+    X, y = make_table(N_ROWS, 4)
+    expected = fit(X, y, max_depth=None, n_estimators=1, max_bins=12)
+    assert expected.estimators_[0, 0].get_n_leaves() > 360
+    for model in fit_in_shards(clone(expected), X, y, None, [[at] for at in range(5)]):
         assert_same_model(model, expected)
 
 
