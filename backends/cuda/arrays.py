@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from gpuboost.backends.cuda import driver
 from gpuboost.backends.layout import Array
 from gpuboost.backends.sparse import SparseTable
 
 # DLPack's device types for CUDA memory and CUDA managed memory.
 CUDA_DEVICE_TYPES = (2, 13)
+# Their tables are never on a GPU, and asking them is slow or raises.
+HOST_LIBRARIES = ("pyarrow", "pandas", "polars")
 
 
 def is_sparse_on_gpu(data: Any) -> bool:
@@ -16,11 +20,13 @@ def is_sparse_on_gpu(data: Any) -> bool:
 
 def gpu_of(data: Any) -> int | None:
     """The number of the GPU that holds ``data``, or None. It does not import CuPy."""
+    if type(data) is np.ndarray:  # asking it would show in a small prediction
+        return None
     if isinstance(data, SparseTable):
         return data.gpu
     if is_sparse_on_gpu(data):
         return gpu_of(data.data)
-    if not type(data).__module__.startswith("pyarrow") and hasattr(data, "__dlpack_device__"):
+    if not type(data).__module__.startswith(HOST_LIBRARIES) and hasattr(data, "__dlpack_device__"):
         kind, number = data.__dlpack_device__()
         if kind in CUDA_DEVICE_TYPES:
             return int(number)

@@ -53,7 +53,7 @@ def read_array(values: NDArray[Any]) -> Column:
 def read_objects(cells: list[Any]) -> Column:
     codes = None
     # Text repeats, so only its distinct values are looked at. Equal datetimes may differ in fold.
-    if isinstance(next((cell for cell in cells if _is_present(cell)), None), str | bytes):
+    if len(cells) > 1 and isinstance(next(filter(_is_present, cells), None), str | bytes):
         with suppress(TypeError):  # what cannot be hashed is named below
             cells, codes = number_distinct(cells)
     types = set(map(type, cells))

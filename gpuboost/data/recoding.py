@@ -76,8 +76,7 @@ def read_table(source: Source, schema: Schema, refuses_unknown: bool) -> Array:
             f"holds {column.kind.name.lower()}, but it held {Kind(kind).name.lower()} in fit"
         )
 
-    special = {*schema.recoded, *np.flatnonzero(schema.kinds > Kind.BLANKS).tolist()}
-    return _matrix(source, sorted(special), convert, schema.names or source.labels)
+    return _matrix(source, schema.special_columns, convert, schema.names or source.labels)
 
 
 def _as_levels(column: Column) -> Column:
@@ -120,12 +119,20 @@ def level_dtype(levels: KnownLevels) -> type[np.floating[Any]]:
 
 def _level_numbers(column: Column, levels: KnownLevels, refuses_unknown: bool) -> NDArray[Any]:
     """Looks up each entry of the column's dictionary, and never each row."""
-    is_present = ~column.missing_values()
-    dtype = level_dtype(levels)
-    found = map(levels.places().get, column.values[is_present].tolist(), repeat(np.nan))
-    numbers = np.full(len(is_present), np.nan, dtype)
-    numbers[is_present] = np.fromiter(found, dtype)
-    if refuses_unknown and (is_unknown := column.by_row(is_present & np.isnan(numbers))).any():
+    dtype, place_of = level_dtype(levels), levels.places().get
+
+    def look_up(values: NDArray[Any]) -> NDArray[Any]:
+        return np.fromiter(map(place_of, values.tolist(), repeat(np.nan)), dtype, len(values))
+
+    if column.masked is None:  # a NaN is no level
+        numbers = look_up(column.values)
+    else:
+        numbers, is_present = np.full(len(column.values), np.nan, dtype), ~column.masked
+        numbers[is_present] = look_up(column.values[is_present])
+    if (
+        refuses_unknown
+        and (is_unknown := column.by_row(np.isnan(numbers) & ~column.missing_values())).any()
+    ):
         first = column.by_row(column.values)[is_unknown][:1]
         level = as_given(column.kind, first).tolist()[0]
         raise TableError(
@@ -140,7 +147,7 @@ def _may_be_blank(block: Array) -> NDArray[np.bool_]:
     return np.asarray(np.isnan(on_host(block[:HEAD, :])).all(axis=0))
 
 
-def _matrix(source: Source, special: list[int], convert: Convert, names: Any) -> Array:
+def _matrix(source: Source, special: Iterable[int], convert: Convert, names: Any) -> Array:
     """Of a block of numbers, only the ``special`` columns are converted. Every fault is named."""
     faults = []
 
@@ -173,6 +180,8 @@ def _read(source: Source, at: int) -> Column:
 
 def _stack(shape: tuple[int, ...], columns: Iterable[NDArray[Any]]) -> NDArray[Any]:
     """float32 until a column needs more. Only one column is held at a time."""
+    if shape[0] == 1:
+        return _one_row(list(columns))
     matrix: NDArray[Any] = np.empty(shape, np.float32, order="F")
     for at, values in enumerate(columns):
         if matrix.dtype == np.float32 and not _fits_float32(values):
@@ -181,6 +190,15 @@ def _stack(shape: tuple[int, ...], columns: Iterable[NDArray[Any]]) -> NDArray[A
             del narrow
         matrix[:, at] = values
     return matrix
+
+
+def _one_row(cells: list[NDArray[Any]]) -> NDArray[Any]:
+    """One look at the whole row is far quicker than one at each cell."""
+    row = np.concatenate(cells, dtype=np.float64, casting="unsafe")
+    is_single = _fits_float32(row) and all(
+        _fits_float32(cells[at]) for at in np.flatnonzero(np.abs(row) > _WHOLE_IN_FLOAT32)
+    )
+    return (row.astype(np.float32) if is_single else row)[None, :]
 
 
 def _patch(block: Array, columns: dict[int, NDArray[Any]]) -> Array:

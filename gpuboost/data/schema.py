@@ -1,7 +1,8 @@
 """What a fit remembers of its table, so that later tables are read the same way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -40,14 +41,21 @@ class Schema:
     recoded: tuple[int, ...] = ()  # the columns that have levels
     levels: tuple[KnownLevels, ...] = ()  # of each of those
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     @property
     def n_columns(self) -> int:
         return len(self.kinds)
 
+    @cached_property
+    def special_columns(self) -> tuple[int, ...]:
+        """Those that need reading even in an array of floats."""
+        return tuple(sorted({*self.recoded, *np.flatnonzero(self.kinds > Kind.BLANKS).tolist()}))
+
     @property
     def is_plain(self) -> bool:
-        """Whether an array of floats needs no reading."""
-        return not self.recoded and bool(self.kinds.max() <= Kind.BLANKS)
+        return not self.special_columns
 
     def levels_by_column(self) -> dict[int, KnownLevels]:
         return dict(zip(self.recoded, self.levels, strict=True))

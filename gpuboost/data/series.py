@@ -39,6 +39,19 @@ def read_pandas(series: Any) -> Column:
     return read_array(np.asarray(array))
 
 
+def read_pandas_cell(frame: Any, at: int, dtype: Any) -> Column:
+    """A column of a frame of one row. Making a series of it would take longer than all the rest."""
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return read_array(np.array([frame.iat[0, at]], dtype))
+    pandas = get_pandas()
+    is_unordered = type(dtype) is pandas.CategoricalDtype and not dtype.ordered
+    if is_unordered or type(dtype) is pandas.StringDtype:
+        cell = frame.iat[0, at]
+        if type(cell) is str:
+            return read_objects([cell])
+    return read_pandas(frame.iloc[:, at])
+
+
 def _pandas_entries(entries: Any, places: NDArray[np.intp]) -> Column:
     if len(places) == 1:  # for one row, far quicker than take
         return read_objects([entries[places[0]]])
@@ -46,14 +59,15 @@ def _pandas_entries(entries: Any, places: NDArray[np.intp]) -> Column:
 
 
 def read_polars(series: Any) -> Column:
-    polars = get_polars()
-    if series.dtype.is_float():
+    polars, dtype = get_polars(), series.dtype
+    is_whole = dtype.is_integer() and not type(dtype).__name__.endswith("Int128")
+    if dtype.is_float() or (is_whole and not series.null_count()):
         return read_array(series.to_numpy())
-    if not isinstance(series.dtype, polars.String | polars.Categorical | polars.Enum):
+    if not isinstance(dtype, (polars.String, polars.Categorical, polars.Enum)):
         return _read_plain(series)
     if len(series) <= HEAD:
         return read_objects(series.to_list())
-    if series.dtype == polars.String:
+    if dtype == polars.String:
         # The default categories are the whole process's, and would keep this text for ever.
         own = [polars.Categories.random()] if hasattr(polars, "Categories") else []
         series = series.cast(polars.Categorical(*own))
@@ -68,7 +82,9 @@ def read_polars(series: Any) -> Column:
 
 def read_arrow(chunked: Any) -> Column:
     types = get_pyarrow().types
-    if types.is_floating(chunked.type):
+    if types.is_floating(chunked.type) or (
+        types.is_integer(chunked.type) and not chunked.null_count
+    ):
         return read_array(chunked.to_numpy())
     is_text = types.is_string, types.is_large_string, types.is_string_view
     if any(test(chunked.type) for test in is_text):

@@ -16,7 +16,7 @@ from gpuboost.backends.layout import Array
 from gpuboost.backends.sparse import SparseTable
 from gpuboost.data.cells import read_array
 from gpuboost.data.columns import Column, TableError
-from gpuboost.data.series import read_arrow, read_pandas, read_polars
+from gpuboost.data.series import read_arrow, read_pandas, read_pandas_cell, read_polars
 from gpuboost.data.sparse_tables import is_sparse, sparse_block
 
 Names = tuple[str | int, ...]
@@ -39,10 +39,10 @@ def plain_names(labels: Iterable[Any] | None) -> Names | None:
     """A frame's column labels as plain data."""
     if labels is None:
         return None
-    return tuple(
-        int(each) if type(each) is not str and isinstance(each, Integral) else str(each)
-        for each in labels
-    )
+    names = tuple(labels)
+    if set(map(type, names)) == {str}:
+        return names
+    return tuple(int(each) if isinstance(each, Integral) else str(each) for each in names)
 
 
 def open_table(X: Any) -> Source:
@@ -58,7 +58,7 @@ def open_table(X: Any) -> Source:
         return Source(
             array.shape, lambda at: read_array(on_host(array[:, at])), None, array, gpu_of(array)
         )
-    frame = None if isinstance(X, np.ndarray | list) else native_frame(X)
+    frame = None if isinstance(X, (np.ndarray, list)) else native_frame(X)
     source = _open_array(_as_array(X)) if frame is None else _open_frame(frame)
     for size, what in zip(source.shape, ("sample", "feature"), strict=True):
         if size == 0:
@@ -82,6 +82,8 @@ def native_frame(X: Any) -> Any:
     if is_dask(X):  # NumPy would collect it without a word
         raise TableError(f"A Dask {type(X).__name__} is not taken here: call its compute() first.")
     X = X.to_native() if dependencies.is_narwhals_dataframe(X) else X
+    if dependencies.is_pandas_dataframe(X) or dependencies.is_polars_dataframe(X):
+        return X  # the general test would show in a small prediction
     arrow = dependencies.get_pyarrow()
     if arrow is not None and isinstance(X, arrow.RecordBatch):
         return arrow.Table.from_batches([X])
@@ -114,8 +116,9 @@ def _open_frame(frame: Any) -> Source:
     if dependencies.is_pandas_dataframe(frame):
         return _open_pandas(frame)
     if dependencies.is_polars_dataframe(frame):
-        dtype, *others = set(frame.dtypes) or [None]
-        block = frame.to_numpy() if dtype and dtype.is_float() and not others else None
+        dtypes = frame.dtypes
+        is_block = len(set(map(type, dtypes))) == 1 and dtypes[0].is_float()
+        block = frame.to_numpy() if is_block else None
         return Source(
             frame.shape, lambda at: read_polars(frame.to_series(at)), frame.columns, block
         )
@@ -127,9 +130,13 @@ def _open_frame(frame: Any) -> Source:
 
 
 def _open_pandas(frame: Any) -> Source:
-    labels, (dtype, *others) = frame.columns.tolist(), set(frame.dtypes.tolist()) or [None]
-    if not others and isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+    labels, dtypes = frame.columns.tolist(), frame.dtypes.tolist()
+    # pandas' own dtypes are slow to compare.
+    are_numpy = all(isinstance(dtype, np.dtype) for dtype in dtypes)
+    if are_numpy and len(set(dtypes)) == 1 and dtypes[0].kind in "biuf":
         return _open_array(frame.to_numpy())._replace(labels=labels)
+    if len(frame) == 1:
+        return Source(frame.shape, lambda at: read_pandas_cell(frame, at, dtypes[at]), labels)
     columns = [series for _, series in frame.items()]
     return Source(frame.shape, lambda at: read_pandas(columns[at]), labels)
 
