@@ -3,7 +3,6 @@
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from types import ModuleType
 from typing import Any, Self
@@ -23,6 +22,7 @@ class Backend(ABC):
 
     name: str
     xp: Any
+    is_host = False  # whether its arrays are NumPy's
     n_threads = 1
     # Holds functions named like those of gpuboost.ops. None runs the array code.
     kernels: ModuleType | None = None
@@ -34,13 +34,13 @@ class Backend(ABC):
     shard: Shard = WHOLE
 
     def __enter__(self) -> Self:
-        self._exits = ExitStack()
         # Formulas compute both sides of a `where`, so the unused one may overflow.
-        self._exits.enter_context(np.errstate(all="ignore"))
+        self._errors = np.errstate(all="ignore")
+        self._errors.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._exits.close()
+        self._errors.__exit__(None, None, None)
 
     @abstractmethod
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None:

@@ -1,5 +1,6 @@
 """NumPy alone: the array code on the CPU, with no compiler."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -16,6 +17,7 @@ CACHE_LINE = 64
 class HostBackend(Backend):
     name = "cpu"
     xp = array_api_compat.numpy
+    is_host = True
 
     def scatter_add(self, target: Array, indices: Array, values: Array) -> None:
         np.add.at(target, indices, values)
@@ -46,8 +48,8 @@ class HostBackend(Backend):
         """
         n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
         memory = np.empty(n_bytes + 2 * CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % CACHE_LINE
-        return memory[start : start + n_bytes].view(dtype).reshape(shape)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # quicker than NumPy's own
+        return np.ndarray(shape, dtype, memory, -address % CACHE_LINE)
 
 
 # For formulas on small host arrays, whatever device a job runs on.

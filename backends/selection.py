@@ -38,6 +38,10 @@ class Choice(NamedTuple):
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
 
 
+_ASKED_FOR_CPU = Choice(None, 'device="cpu" asks for it')
+_TOO_SMALL = Choice(None, "the job is too small to gain from a GPU")
+
+
 @contextmanager
 def avoiding_gpus() -> Iterator[None]:
     """Inside, and in this thread, "auto" means the CPU."""
@@ -51,7 +55,7 @@ def avoiding_gpus() -> Iterator[None]:
 def choose_device(device: str, job: Job, data_gpu: int | None = None) -> Choice:
     """Raises GpuUnavailableError if ``device`` demands a GPU that cannot be used."""
     if device == "cpu":
-        return Choice(None, 'device="cpu" asks for it')
+        return _ASKED_FOR_CPU
     if device != "auto":
         number = int(device.removeprefix("cuda:")) if ":" in device else data_gpu
         return Choice(driver.usable_gpu(number), f'device="{device}" asks for it')
@@ -60,7 +64,7 @@ def choose_device(device: str, job: Job, data_gpu: int | None = None) -> Choice:
     if data_gpu is not None:
         return Choice(driver.usable_gpu(data_gpu), "the data is there already")
     if job.core_seconds < MIN_GPU_CORE_SECONDS:
-        return Choice(None, "the job is too small to gain from a GPU")
+        return _TOO_SMALL
     try:
         gpu = driver.usable_gpu(None)
     except driver.GpuUnavailableError as error:

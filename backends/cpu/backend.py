@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy as copy_of
+from functools import cache
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -33,31 +35,37 @@ class CpuBackend(HostBackend):
     array_seconds_spent: ClassVar[float] = 0.0
     routes_loaded: ClassVar[set[str | None]] = set()
     team: Team
+    _spare: Array = np.empty(0, np.int64)
 
     def __init__(self, n_threads: int, array_seconds: float, route: str | None = None) -> None:
         self.n_threads = n_threads
-        self._spare = np.empty(0, np.int64)
         self.presorted: dict[int, Any] | None = {}  # see split_rows.py; too large for each worker
         wanted = kernel_setting.get()
         if wanted == "auto":
-            CpuBackend.array_seconds_spent += array_seconds
             wanted = route in self.routes_loaded or self._worth_loading(route, array_seconds)
         if wanted:
-            self.kernels = importlib.import_module(KERNELS)
+            self.kernels = _load_kernels()
             self.routes_loaded.update((route, None))
 
     def _worth_loading(self, route: str | None, array_seconds: float) -> bool:
+        CpuBackend.array_seconds_spent += array_seconds
         if self.array_seconds_spent < LOADING_SECONDS:
             return False
-        return self.array_seconds_spent > PATIENT_SECONDS or importlib.import_module(
-            KERNELS
-        ).are_due(route, array_seconds >= SLOW_SECONDS)
+        return self.array_seconds_spent > PATIENT_SECONDS or _load_kernels().are_due(
+            route, array_seconds >= SLOW_SECONDS
+        )
 
     def __enter__(self) -> Self:
-        super().__enter__()
         if self.kernels is not None:
-            self.team = self._exits.enter_context(self.kernels.Team(self.n_threads))
-        return self
+            self.team = self.kernels.Team.hire(self.n_threads)
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            if self.kernels is not None:
+                vars(self).pop("team").dismiss()  # another call may hire it at once
+        finally:
+            super().__exit__(*exception)
 
     def spare_words(self, size: int) -> Array:
         """At least so many int64, for use inside one operation.
@@ -115,6 +123,11 @@ class CpuBackend(HostBackend):
             work(0)
             list(others)
         return [results[at] for at in range(len(items))]
+
+
+@cache
+def _load_kernels() -> ModuleType:
+    return importlib.import_module(KERNELS)
 
 
 def _take[Item](waiting: deque[Item]) -> Item | None:

@@ -29,6 +29,8 @@ def map_rows(
     compiled = program(formula, _kinds(inputs + outputs)[: len(inputs)], reduction)
     partial = np.zeros((team.n_threads, n_trees, compiled.n_results - len(outputs)), np.int64)
     _map_rows(team.summon(), n_trees, n_rows, compiled, inputs, outputs, partial)
+    if team.n_threads == 1:
+        return partial[0].T
     return (np.maximum if reduction == "max" else np.add).reduce(partial).T
 
 

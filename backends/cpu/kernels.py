@@ -6,6 +6,7 @@ from gpuboost.backends.cpu.encode import column_keys, encode
 from gpuboost.backends.cpu.histogram import _histogram, histogram
 from gpuboost.backends.cpu.leaves import leaf_means, weigh_leaves
 from gpuboost.backends.cpu.partition import assign_leaves, partition
+from gpuboost.backends.cpu.probabilities import sigmoids, softmax
 from gpuboost.backends.cpu.quantiles import residual_quantiles
 from gpuboost.backends.cpu.ranking import discounted_gains, lambdas, rank_rows
 from gpuboost.backends.cpu.shap import credit_players
@@ -38,6 +39,8 @@ __all__ = [
     "rank_rows",
     "residual_quantiles",
     "rows_at_points",
+    "sigmoids",
+    "softmax",
     "split_histograms",
     "split_rows",
     "split_sparse_bins",

@@ -14,8 +14,8 @@ from gpuboost.backends.cpu.lanes import add_to, load, on_lanes, spread, store
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import pointer, recast
 from gpuboost.backends.cpu.sets import is_set, side_in
+from gpuboost.backends.cpu.step import level_of
 from gpuboost.backends.cpu.team import share
-from gpuboost.backends.cpu.traverse import level_of
 from gpuboost.backends.layout import SET_BITS, Array
 from gpuboost.backends.tours import Tour
 from gpuboost.formulas import shap, splitting

@@ -15,8 +15,8 @@ from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import pointer, recast
 from gpuboost.backends.cpu.sets import is_set, side_in
 from gpuboost.backends.cpu.sparse_spread import last_up_to
+from gpuboost.backends.cpu.step import level_of, value_side
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
-from gpuboost.backends.cpu.traverse import level_of, value_side
 from gpuboost.backends.layout import LEAF_BITS, SET_BITS, Array, Routes
 from gpuboost.backends.sparse import SparseTable
 

@@ -2,16 +2,17 @@
 
 Handing work to a Python thread costs tens of microseconds, and a tree does it dozens of times. So
 helpers watch a board in memory while work keeps coming, and sleep once it stops. The caller takes
-tasks too and never waits for a helper to arrive, so a busy machine costs little. Nothing outlives
-the call, which makes ``fork`` and concurrent calls safe.
+tasks too and never waits for a helper to arrive, so a busy machine costs little. No thread
+outlives the call, which makes ``fork`` and concurrent calls safe.
 
 Each thread is dealt a run of tasks, and helps with the others' only after its own. It therefore
 meets the same rows in kernel after kernel, and finds them in its own cache.
 """
 
 import sys
+from collections import deque
 from threading import Event, Thread
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -57,10 +58,18 @@ class Team:
         self._awake = Event()
         self._helpers: list[Thread] = []
 
-    def __enter__(self) -> Self:
-        return self
+    @staticmethod
+    def hire(n_threads: int) -> Team:
+        """A team that no other call has until it is dismissed."""
+        try:
+            return _IDLE.pop() if n_threads == 1 else Team(n_threads)
+        except IndexError:
+            return Team(1)
 
-    def __exit__(self, *exception: object) -> None:
+    def dismiss(self) -> None:
+        if self.n_threads == 1:
+            _IDLE.append(self)
+            return
         self._board[CLOSED] = 1
         self._awake.set()
         for helper in self._helpers:
@@ -82,6 +91,10 @@ class Team:
             _serve(self._board, thread, LOOKS_BEFORE_SLEEP)
             self._awake.clear()
         self._awake.set()  # another helper may be waiting on what this one cleared
+
+
+# Teams of one, which take longer to make than a row to predict.
+_IDLE: deque[Team] = deque(maxlen=8)
 
 
 @intrinsic

@@ -7,16 +7,15 @@ import numpy as np
 from gpuboost.backends.cpu.arrivals import arrive, start_scores
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
+from gpuboost.backends.cpu.few_rows import FEW_ROWS, walk_few_rows
 from gpuboost.backends.cpu.matrix import Matrix, matrix_of
 from gpuboost.backends.cpu.members import Pointer
-from gpuboost.backends.cpu.memory import load_like, pointer, recast
-from gpuboost.backends.cpu.sets import is_set, side_in
+from gpuboost.backends.cpu.memory import pointer
+from gpuboost.backends.cpu.step import step_down
 from gpuboost.backends.cpu.sweep import sweep
 from gpuboost.backends.cpu.sweep_plan import plan_sweep
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
-from gpuboost.backends.cpu.translate import inline
-from gpuboost.backends.layout import LEAF_BITS, SET_BITS, Array, Routes
-from gpuboost.formulas import levels, splitting
+from gpuboost.backends.layout import LEAF_BITS, Array, Routes
 
 # Small trees stay in cache beside a small block. A large one must meet many rows at a time.
 MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 128, 2**15
@@ -26,24 +25,25 @@ GROUP_ROWS = 512
 FIRST_LEVELS, LATER_LEVELS = 12, 4
 # Python sees Ctrl-C only between kernels, so one takes about this many steps down a tree.
 STEPS_AT_ONCE = 2**28
-
-level_of = inline(levels.level_of)
-value_side = inline(splitting.value_side)
+NO_SCORES, NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
 
 
 def traverse(backend: CpuBackend, X: Array, routes: Routes) -> Array:
     raw = np.empty((len(routes.baseline), len(X)))
-    _run(backend, X, routes, raw, np.empty((0, 0), np.int32))
+    _run(backend, X, routes, raw, NO_LEAVES)
     return raw
 
 
 def find_leaves(backend: CpuBackend, X: Array, routes: Routes) -> Array:
     leaves = np.empty((len(routes.roots), len(X)), np.int32)
-    _run(backend, X, routes, np.empty((0, 0)), leaves)
+    _run(backend, X, routes, NO_SCORES, leaves)
     return leaves
 
 
 def _run(backend: CpuBackend, X: Array, routes: Routes, raw: Array, leaves: Array) -> None:
+    if len(X) <= FEW_ROWS:
+        walk_few_rows(backend, X, routes, raw, leaves)
+        return
     team, tree_size = backend.team, len(routes.links) // len(routes.roots)
     if plan := plan_sweep(routes, len(X), team.n_threads):
         sweep(backend, X, routes, plan, raw, leaves)
@@ -94,14 +94,14 @@ def _walk(
     rows = pointer(leaves, 3 * size)
     for at in range(size):
         starts[at] = X[0] + (first + at) * X[1]
-        nodes[at] = _step(X, starts[at], root, sets, 0)
+        nodes[at] = step_down(X, starts[at], root, sets, 0)
     n_levels = min(depth, FIRST_LEVELS) - 1
     for at in range(size if depth > FIRST_LEVELS else 0):
         rows[at] = at
     while size:
         for _ in range(n_levels):
             for at in range(size):
-                nodes[at] = _step(X, starts[at], root, sets, nodes[at])
+                nodes[at] = step_down(X, starts[at], root, sets, nodes[at])
         if depth <= FIRST_LEVELS:
             for at in range(size):
                 leaves[at] = root[2 * nodes[at]] - LEAF_BITS
@@ -113,16 +113,3 @@ def _walk(
             nodes[n_left], starts[n_left], rows[n_left] = node, start, row
             n_left += root[2 * node] < LEAF_BITS
         size, n_levels = n_left, LATER_LEVELS
-
-
-@routine
-def _step(X: Matrix, start: int, root: Pointer, sets: Pointer, node: int) -> Any:
-    link, threshold = root[2 * node + 1], recast(root, np.float64)[2 * node]
-    value = load_like(start + ((link & 0xFFFFFFFF) >> 1) * X[2], X[3])
-    if sets is None:
-        return (link >> 32) + value_side(value, threshold, link & 1)
-    # Both are worked out, since rows that follow each other are at splits of either kind.
-    has_set = np.int64(is_set(root[2 * node]))
-    words = pointer(sets, root[2 * node] - SET_BITS & -has_set)
-    in_set = side_in(words, level_of(value) & -has_set, link & 1)
-    return (link >> 32) + (in_set if has_set else value_side(value, threshold, link & 1))

@@ -3,6 +3,7 @@
 import importlib
 import math
 from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from typing import Any, Self
 
 import numpy as np
@@ -38,6 +39,8 @@ class CudaBackend(Backend):
         with explaining_shortage(self.number, self.estimated_bytes), self.device:
             self.multiprocessors, memory = driver.capacity(self.cupy, self.number)
         super().__enter__()
+        self._exits = ExitStack()
+        self._exits.push(super().__exit__)
         self._exits.enter_context(self.device)
         self._exits.enter_context(explaining_shortage(self.number, self.estimated_bytes))
         self.batch_bytes, self.histogram_bytes = memory // 32, memory // 8

@@ -14,6 +14,7 @@ from gpuboost.formulas import losses
 from gpuboost.formulas.elementary import log
 from gpuboost.formulas.kinds import Formula
 from gpuboost.ops.elementwise import map_rows
+from gpuboost.ops.probabilities import sigmoids, softmax, softmax_parts, sum_of_lines
 from gpuboost.ops.sums import exact_sum
 
 # A row's probabilities may miss 1 by this much for each class, as when rounded to three digits.
@@ -52,11 +53,10 @@ class ClassLoss(Loss):
 
     def predictions(self, backend: Backend, raw: Array) -> Array:
         """The probability that each raw score stands for."""
-        parts = backend.empty(raw.shape, backend.xp.float64)
         if self.is_joint:
-            parts /= softmax_parts(backend, raw, parts)[1]
-        else:
-            map_rows(backend, losses.sigmoid, (raw * self.log_odds_per_score,), (parts,))
+            return softmax(backend, raw)
+        parts = backend.empty(raw.shape, backend.xp.float64)
+        map_rows(backend, losses.sigmoid, (raw * self.log_odds_per_score,), (parts,))
         return parts
 
     def scores_of(self, predictions: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -66,10 +66,7 @@ class ClassLoss(Loss):
         """float64[N, classes or labels] from raw scores [K, N]."""
         if self.n_outputs > 1:
             return self.predictions(backend, raw).T
-        parts = backend.empty((2, raw.shape[1]), backend.xp.float64)
-        inputs = raw, self.log_odds_per_score
-        map_rows(backend, losses.both_sigmoids, inputs, (parts[:1, :], parts[1:, :]))
-        return parts.T
+        return sigmoids(backend, raw, self.log_odds_per_score).T
 
     def _membership(self, y: Array, label: int, own_class: int) -> Array:
         return y[label, :] == own_class
@@ -185,21 +182,6 @@ def as_distributions(backend: Backend, y: Array, name: str) -> Array:
                 f"Each row of {name} must hold probabilities that add up to 1; one has {total}."
             )
     return (y[1:, :] if y.shape[0] == 2 else y) / totals
-
-
-def sum_of_lines(lines: Array) -> Array:
-    """[1, N], added in order."""
-    total = lines[:1, :] + lines[1:2, :]
-    for at in range(2, lines.shape[0]):
-        total += lines[at : at + 1, :]
-    return total
-
-
-def softmax_parts(backend: Backend, raw: Array, numerators: Array) -> tuple[Array, Array]:
-    """Overwrite ``numerators`` [K, N]. Returns the largest score and their sum, each [1, N]."""
-    largest = backend.xp.max(raw, axis=0, keepdims=True)
-    map_rows(backend, losses.softmax_numerator, (raw, largest), (numerators,))
-    return largest, sum_of_lines(numerators)
 
 
 def _log_odds(backend: Backend, raw: Array, output: int) -> Array:

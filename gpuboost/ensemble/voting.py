@@ -12,7 +12,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array
 from gpuboost.formulas.elementary import log
 from gpuboost.formulas.fixed_point import wide_bits
-from gpuboost.formulas.losses import softmax_numerator
+from gpuboost.ops.probabilities import softmax
 
 # Bounds the temporary arrays, which hold one entry for each member and row.
 VALUES_AT_ONCE = 2**20
@@ -28,10 +28,7 @@ def decisions(backend: Backend, votes: Array) -> Array:
 
 def probabilities(backend: Backend, votes: Array) -> Array:
     """[N, K]"""
-    n_classes = votes.shape[0]
-    raw = votes / float(max(1, n_classes - 1))
-    numerators = backend.evaluate(softmax_numerator, raw, backend.xp.max(raw, axis=0))
-    return (numerators / sum(numerators[at, :] for at in range(n_classes))).T
+    return softmax(backend, votes / float(max(1, votes.shape[0] - 1))).T
 
 
 def log_probabilities(backend: Backend, votes: Array) -> Array:

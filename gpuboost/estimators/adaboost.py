@@ -54,6 +54,7 @@ _RATE = parameters.Rule(
 )
 
 Finish = Callable[[Backend, Array], Array]
+Adder = Callable[[Backend, Any], Array]
 
 
 class _AdaBoost(AdaBoostCurves, meta.MetaEstimator):
@@ -258,10 +259,10 @@ class AdaBoostClassifier(MarginPlot, Classifier, _AdaBoost):
 
     def _tally(self, X: Any, finish: Finish) -> Array:
         X = self._check_for_prediction(X)
-        add_up, norm = self._adder(slice(None)), float(self._votes.cumsum()[-1])
+        (add_up, steps), norm = self._adder(slice(None)), float(self._votes.cumsum()[-1])
         return self._run(
             X,
-            self._steps(slice(None)),
+            steps,
             self.n_classes_,
             lambda backend, X: self._finished(finish, norm, backend, add_up(backend, X)),
         )
@@ -270,28 +271,25 @@ class AdaBoostClassifier(MarginPlot, Classifier, _AdaBoost):
         """No backend stays open between stages, while the caller's code runs."""
         X, sums = self._check_for_prediction(X), None
 
-        def add_member(span: slice, before: Array | None, backend: Backend, X: Any) -> Array:
-            own = self._adder(span)(backend, X)
+        def add_member(add_up: Adder, before: Array | None, backend: Backend, X: Any) -> Array:
+            own = add_up(backend, X)
             return own if before is None else backend.receive(before) + own
 
         for at, norm in enumerate(self._votes.cumsum().tolist()):
-            span = slice(at, at + 1)
-            sums = self._run(X, self._steps(span), self.n_classes_, partial(add_member, span, sums))
+            add_up, steps = self._adder(slice(at, at + 1))
+            sums = self._run(X, steps, self.n_classes_, partial(add_member, add_up, sums))
             yield self._run(sums, 1, 1, partial(self._finished, finish, norm))
 
-    def _steps(self, span: slice) -> int:
-        own = [] if self._joined is None else self.estimators_[span]
-        return sum(int(member.grove_.depths[0]) for member in own)
-
-    def _adder(self, span: slice) -> Callable[[Backend, Any], Array]:
-        """A job that sums these members' scores times their votes."""
+    def _adder(self, span: slice) -> tuple[Adder, int]:
+        """A job that sums these members' scores times their votes, and its steps for a row."""
         if self._joined is None:
             pairs = list(zip(self.estimators_[span], self._votes[span], strict=True))
             return lambda backend, X: sum(
                 self._scores(self._reader.by_row(member, X)).T * vote for member, vote in pairs
-            )
+            ), 0
         routes = self._vote_routes(span)
-        return lambda backend, X: traverse(backend, X, routes_on(backend, routes))
+        steps = int(routes.depths.sum())
+        return lambda backend, X: traverse(backend, X, routes_on(backend, routes)), steps
 
     def _vote_routes(self, span: slice) -> Routes:
         members, votes = self.estimators_[span], self._votes[span]

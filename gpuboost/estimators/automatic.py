@@ -150,9 +150,11 @@ class GPUBoost(Boosted):
             raw = forest.raw_scores(backend, self._tree_matrix(backend, X))
             return finish(backend, raw if shifts is None else raw + backend.from_host(shifts))
 
-        return self._on_device(X, int(forest.trees.depths.sum()), len(forest.baseline), job)
+        return self._on_device(X, forest.steps_per_row, len(forest.baseline), job)
 
     def _host_shifts(self, given: Any, X: Array, offset: Any) -> NDArray[np.float64] | None:
+        if offset is None:
+            return None
         with HostBackend() as host:
             shape = len(self.forest_.baseline), X.shape[0]
             return read_offset(host, on_host(offset), shape, "offset")

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -71,9 +72,14 @@ class Estimator(Explaining, Exporting, ShapValues, BaseEstimator, ABC):  # type:
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
         """It must replace attributes, and never change one in place."""
 
+    def _check_fitted(self) -> None:
+        # scikit-learn's check builds the tags, which takes longer than predicting a row.
+        if "n_features_in_" not in vars(self):
+            check_is_fitted(self)
+
     def _own_trees(self) -> TreeSum:
         """The trees, even where the output is not their sum. Raises if there are none."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self._gather_trees()
 
     def _tree_sum(self) -> TreeSum:
@@ -106,7 +112,7 @@ class Estimator(Explaining, Exporting, ShapValues, BaseEstimator, ABC):  # type:
         return self
 
     def _check_for_prediction(self, X: Any) -> Array:
-        check_is_fitted(self)
+        self._check_fitted()
         parameters.check_parameters({"device": self.device, "n_jobs": self.n_jobs})
         return inputs.check_table(self, X, fitting=False)
 
@@ -122,11 +128,16 @@ class Estimator(Explaining, Exporting, ShapValues, BaseEstimator, ABC):  # type:
 
         def attempt(table: Array) -> Array:
             with predicting_backend(self, table, steps_per_row, width) as backend:
+                if backend.is_host and type(X) is np.ndarray:  # nothing has to move
+                    return job(backend, X)
                 table = streamed_if_large(backend, table) if takes_chunks else table
                 return deliver(backend, job(backend, backend.receive(table)), like=X)
 
-        fallback = Fallback(self, X)
-        with fallback.first_try():
+        try:
             return attempt(X)
+        except Exception:  # entering the fallback only now spares a small job its cost
+            fallback = Fallback(self, X)
+            with fallback.first_try():
+                raise
         with fallback.on_cpu():
             return attempt(on_host(X))

@@ -30,6 +30,8 @@ from gpuboost.estimators.training_plots import BoosterCurves
 from gpuboost.model.forest import Forest
 from gpuboost.model.tree_sum import TreeSum
 
+_NO_ESTIMATOR = Loss | str | None
+
 
 class GradientBoosting(BoosterCurves, Boosted):
     n_estimators_: int
@@ -172,7 +174,7 @@ class GradientBoosting(BoosterCurves, Boosted):
 
     def _shown_to(self, init: Any, given: Any, X: Array) -> Any:
         """The table as an ``init`` estimator gets it, or None if there is none."""
-        if isinstance(init, str | Loss | None):
+        if isinstance(init, _NO_ESTIMATOR):
             return None
         return handover.to_host(handover.table_for(init, given, X, self._schema))
 
@@ -206,8 +208,9 @@ class GradientBoosting(BoosterCurves, Boosted):
             raw = chunks.by_column(X, partial(forest.raw_scores, backend))
             return finish(backend, raw if shifts is None else raw + backend.from_host(shifts))
 
-        steps = int(forest.trees.depths.sum())
-        return self._on_device(X, steps, len(forest.baseline), job, takes_chunks=True)
+        return self._on_device(
+            X, forest.steps_per_row, len(forest.baseline), job, takes_chunks=True
+        )
 
     def _staged(self, X: Any, finish: Finish, offset: Any = None) -> Iterator[Array]:
         """``_predict`` after each round. No device is held from one to the next."""

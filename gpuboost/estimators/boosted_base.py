@@ -29,6 +29,9 @@ class Boosted(Features, Estimator):
     def _predict(self, X: Any, finish: Finish, offset: Any = None) -> Array:
         """Apply ``finish`` to the raw scores [K, N], and return its result where ``X`` lies."""
 
+    def _tree_origin(self) -> object:
+        return getattr(self, "forest_", None)
+
     def _target_columns(self, given: Given, n_rows: int) -> list[Array]:
         """Each still on its own device."""
         return inputs.check_outputs(given.y, n_rows, f"y{given.suffix}", warns=not given.suffix)

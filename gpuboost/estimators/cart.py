@@ -204,13 +204,15 @@ class CartClassifier(Classifier, CartEstimator):
         """The likeliest label for each row, or (rows, outputs)."""
 
         def likeliest(backend: Backend, shares: Array) -> Array:
+            if self.n_outputs_ == 1:
+                return backend.xp.argmax(shares, axis=0)
             return backend.xp.stack(
                 [backend.xp.argmax(shares[at, :], axis=0) for at in self._spans]
             )
 
         numbers = self._mean_values(X, likeliest)
         if self.n_outputs_ == 1:
-            return labels_of(numbers[0, :], self.classes_)
+            return labels_of(numbers, self.classes_)
         for at, span in enumerate(self._spans):
             numbers[at, :] += span.start
         return labels_of(numbers.T, np.concatenate(self.classes_))

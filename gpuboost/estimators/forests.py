@@ -124,11 +124,23 @@ class _Forest(Independent, members.MemberList, CartEstimator):
     def _gather_trees(self) -> TreeSum:
         return tree_sums.of_cart(self.estimators_, self._routes())
 
+    def _tree_origin(self) -> object:
+        self._check_fitted()
+        return self._routes()
+
     def _checked_trees(self) -> list[trees.Tree]:
         """Users edit ``estimators_``, and the kernels trust what they are given."""
         if not len(self.estimators_):
             raise ValueError("estimators_ is empty; a forest needs at least one tree.")
+        schema, classes, n_outputs = self._schema, getattr(self, "classes_", None), self.n_outputs_
         for at, tree in enumerate(self.estimators_):
+            if (
+                hasattr(tree, "grove_")
+                and tree._schema is schema
+                and tree.n_outputs_ == n_outputs
+                and getattr(tree, "classes_", None) is classes
+            ):
+                continue  # the full check would take longer than the tree takes to predict a row
             if not isinstance(tree, trees.Tree) or not hasattr(tree, "grove_"):
                 raise ValueError(f"estimators_[{at}] is not a fitted gpuboost tree: {tree!r}.")
             if not self._has_same_table(tree):

@@ -16,7 +16,6 @@ from gpuboost.backends.layout import Array
 from gpuboost.data.columns import Kind
 from gpuboost.data.schema import KnownLevels
 from gpuboost.data.sparse_tables import is_sparse
-from gpuboost.ensemble.class_losses import softmax_parts
 from gpuboost.estimators import parameters
 from gpuboost.estimators.base import Estimator
 from gpuboost.estimators.boosted_base import by_row
@@ -29,6 +28,7 @@ from gpuboost.formulas.elementary import exp
 from gpuboost.formulas.losses import sigmoid
 from gpuboost.model.tree_sum import Link, TreeSum
 from gpuboost.ops.elementwise import map_rows
+from gpuboost.ops.probabilities import softmax
 
 if TYPE_CHECKING:
     from gpuboost.formats.onnx_graph import Value
@@ -109,11 +109,10 @@ class Imported(Features, Estimator):
         name, factor, _ = self._link
         if name == "identity":
             return raw
-        values = backend.empty(raw.shape, backend.xp.float64)
         if name == "softmax":
-            values /= softmax_parts(backend, raw * factor, values)[1]
-        else:
-            map_rows(backend, exp if name == "exp" else sigmoid, (raw * factor,), (values,))
+            return softmax(backend, raw * factor)
+        values = backend.empty(raw.shape, backend.xp.float64)
+        map_rows(backend, exp if name == "exp" else sigmoid, (raw * factor,), (values,))
         return values
 
     # A category that no split lists may go another way than a missing one, so it gets a level.

@@ -32,7 +32,7 @@ def guard_methods(kind: type) -> None:
 def minding_dask(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def guarded(self: Any, *arguments: Any, **options: Any) -> Any:
-        if not any(map(is_dask, (*arguments, *options.values()))):
+        if not any(map(is_dask, (*arguments, *options.values()) if options else arguments)):
             return method(self, *arguments, **options)
         if method.__name__ not in LAZY_METHODS:
             raise TypeError(

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Sequence
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -75,8 +76,10 @@ class Joined:
             return self._if_current(members) or self._join(members)
 
     def _if_current(self, members: Sequence[Any]) -> _State | None:
-        state, trees = self._state, [id(member.grove_) for member in members]
-        return state if state and trees == list(map(id, state[0])) else None
+        state, trees = self._state, [member.grove_ for member in members]
+        if state is None or len(trees) != len(state[0]):
+            return None
+        return state if all(map(is_, trees, state[0], strict=True)) else None
 
     def _join(self, members: Sequence[Any]) -> _State:
         grove = Grove.join([member.grove_ for member in members])

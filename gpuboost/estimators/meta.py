@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_regressor
 from sklearn.utils import get_tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from gpuboost.backends.base import Backend
 from gpuboost.backends.cuda.arrays import gpu_of, on_host
@@ -199,7 +199,7 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Features, Estimator)
         return validate_data(self, X, reset=fitting, accept_sparse=["csr", "csc"], **lenient)
 
     def _check_for_prediction(self, X: Any) -> Any:
-        check_is_fitted(self)
+        self._check_fitted()
         if self._joined is None:
             return self._check_table(X, fitting=False)
         return super()._check_for_prediction(X)
@@ -251,8 +251,10 @@ class MetaEstimator(MetaEstimatorMixin, members.MemberList, Features, Estimator)
     def _run(self, X: Any, steps: int, width: int, job: Callable[[Backend, Any], Array]) -> Array:
         """Like ``_on_device``, but on the host unless the members are our trees."""
         if self._joined is not None:
-            placed = copy.copy(self.estimator_)
-            vars(placed).update(self._overrides())
+            placed, overrides = self.estimator_, self._overrides()
+            if not overrides.items() <= vars(placed).items():  # they were set after the fit
+                placed = copy.copy(placed)
+                vars(placed).update(overrides)
             return placed._on_device(X, steps, width, job)
         with HostBackend() as backend:
             where = X.matrix if isinstance(X, handover.ReadTable) else X

@@ -26,7 +26,7 @@ class Rule(NamedTuple):
 
 
 def _is_int(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
 
 
 def _is_real(value: Any) -> bool:
@@ -50,7 +50,7 @@ def integer(low: int, high: float = math.inf) -> Rule:
 def one_of(*options: str | None) -> Rule:
     return Rule(
         " or ".join(map(repr, options)),
-        lambda value: isinstance(value, str | None) and value in options,
+        lambda value: (value is None or isinstance(value, str)) and value in options,
     )
 
 
@@ -106,7 +106,7 @@ RULES = {
         one_of("from_dtype", None),
     ),
     "unknown_categories": one_of("missing", "error"),
-    "n_jobs": either(Rule("a non-zero integer", lambda n: _is_int(n) and n != 0), NONE),
+    "n_jobs": Rule("a non-zero integer, or None", lambda n: n is None or (_is_int(n) and n != 0)),
     "device": Rule(
         "'auto', 'cpu', 'cuda' or 'cuda:N'",
         lambda value: isinstance(value, str) and DEVICE_PATTERN.fullmatch(value) is not None,
@@ -115,10 +115,10 @@ RULES = {
 
 
 def check_parameters(values: Mapping[str, Any], **own_rules: Rule) -> None:
-    rules = RULES | own_rules
     for name, value in values.items():
-        if name in rules and not rules[name].accepts(value):
-            raise ValueError(f"{name} must be {rules[name].description}; got {value!r}.")
+        rule = own_rules.get(name) or RULES.get(name)
+        if rule and not rule.accepts(value):
+            raise ValueError(f"{name} must be {rule.description}; got {value!r}.")
 
 
 def store(self: Any, **values: Any) -> None:

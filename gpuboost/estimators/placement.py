@@ -97,11 +97,7 @@ def host_loop_backend(n_nodes: int) -> Backend:
 def predicting_backend(estimator: Any, X: Array, steps_per_row: int, n_outputs: int) -> Backend:
     """A model predicts on the CPU where its GPU is missing: the result is the same."""
     steps = X.shape[0] * steps_per_row
-    job = Job(
-        core_seconds=steps * 1e-9,
-        array_seconds=steps * 30e-9 + 0.5e-3,
-        n_bytes=X.nbytes + 32 * n_outputs * X.shape[0],
-    )
+    job = Job(steps * 1e-9, steps * 30e-9 + 0.5e-3, X.nbytes + 32 * n_outputs * X.shape[0])
     try:
         choice = choose_device(estimator.device, job, gpu_of(X))
     except GpuUnavailableError:

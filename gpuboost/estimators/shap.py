@@ -35,14 +35,14 @@ class ShapValues:
         ``predict_proba``, or to ``predict`` before its link. Offsets and the scores of an ``init``
         estimator are left out.
         """
-        return self._shapley_values(self._explained_trees(), self._checked_matrix(X), False)
+        return self._shapley_values(_kept_trees(self), self._checked_matrix(X), False)
 
     def shap_interaction_values(self, X: Any) -> Array:
         """SHAP values split by pairs: (rows, columns, columns), and outputs last if several.
 
         A pair's two cells have half its interaction each. A line adds up to ``shap_values``.
         """
-        return self._shapley_values(self._explained_trees(), self._checked_matrix(X), True)
+        return self._shapley_values(_kept_trees(self), self._checked_matrix(X), True)
 
     @property
     def expected_value_(self) -> Any:
@@ -80,6 +80,10 @@ class ShapValues:
     def _explained_trees(self) -> TreeSum:
         return self._tree_sum()
 
+    def _tree_origin(self) -> object:
+        """Something that is replaced whenever the trees change, or None if nothing is."""
+        return None
+
     def _host_shifts(self, given: Any, X: Array, offset: Any) -> NDArray[np.float64] | None:
         """[outputs, N]: what rows add to the trees' sum, if anything."""
         if offset is not None:
@@ -115,6 +119,17 @@ class _Kept(NamedTuple):
 
 # Kept outside, so that explaining changes nothing that is saved or pickled.
 _GAMES: WeakKeyDictionary[ShapValues, _Kept] = WeakKeyDictionary()
+_TREES: WeakKeyDictionary[ShapValues, tuple[object, TreeSum]] = WeakKeyDictionary()
+
+
+def _kept_trees(estimator: ShapValues) -> TreeSum:
+    """Gathering the trees takes about as long as explaining a row."""
+    if (origin := estimator._tree_origin()) is None:
+        return estimator._explained_trees()
+    kept = _TREES.get(estimator)
+    if not kept or kept[0] is not origin:
+        kept = _TREES[estimator] = origin, estimator._explained_trees()
+    return kept[1]
 
 
 def _game_of(estimator: ShapValues, trees: TreeSum, n_sources: int, sources: Sources) -> Game:

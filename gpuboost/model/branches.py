@@ -68,4 +68,6 @@ def routes_of(packed: Packed, values: Array, baseline: Array, width: int) -> Rou
 
 
 def routes_on(backend: Backend, routes: Routes) -> Routes:
+    if backend.is_host:
+        return routes
     return Routes._make([*map(backend.from_host, routes[:-1]), routes.width])

@@ -137,6 +137,10 @@ class Forest:
     def trees_per_round(self) -> int:
         return len(self.baseline) // self.trees.width
 
+    @cached_property
+    def steps_per_row(self) -> int:
+        return int(self.trees.depths.sum())
+
     def first_rounds(self, n_rounds: int) -> Forest:
         return replace(self, trees=self.trees.between(0, n_rounds * self.trees_per_round))
 

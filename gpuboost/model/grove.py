@@ -88,7 +88,7 @@ class Grove:
     @property
     def first_leaves(self) -> NDArray[np.int64]:
         n_leaves = (self.sizes + 1) // 2
-        return np.cumulative_sum(n_leaves, include_initial=True)[:-1]
+        return n_leaves.cumsum() - n_leaves
 
     def routes(self, values: NDArray[np.float64] | None = None) -> Routes:
         """For the sum of the trees' values, or of other ``values`` [leaves, any]."""

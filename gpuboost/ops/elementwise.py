@@ -19,6 +19,8 @@ from gpuboost.ops.dispatch import operation
 def _across_shards[Operation: Callable[..., Any]](own_rows: Operation) -> Operation:
     @wraps(own_rows)
     def all_rows(backend: Backend, *arguments: Any) -> Array:
+        if backend.shard.is_whole:
+            return own_rows(backend, *arguments)
         is_max = isinstance(arguments[-1], str) and arguments[-1] == "max"
         return backend.across_shards(
             own_rows(backend, *arguments), np.maximum if is_max else np.add

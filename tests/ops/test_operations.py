@@ -15,6 +15,7 @@ from ..targets import against_numpy, on
 from .watching import (
     CART_OPERATIONS,
     LEAF_AND_DRAW_OPERATIONS,
+    LINK_OPERATIONS,
     OPERATIONS,
     QUANTILE_OPERATIONS,
     RANKING_OPERATIONS,
@@ -44,7 +45,7 @@ def compare_fit(backend, X, y, weights=None, **parameters):
 
     watch_fit(check, X, y, weights, **parameters)
     others = CART_OPERATIONS | LEAF_AND_DRAW_OPERATIONS | SPARSE_OPERATIONS | RANKING_OPERATIONS
-    others |= VECTOR_OPERATIONS | QUANTILE_OPERATIONS | SHAP_OPERATIONS
+    others |= VECTOR_OPERATIONS | QUANTILE_OPERATIONS | SHAP_OPERATIONS | LINK_OPERATIONS
     assert names == set(OPERATIONS) - others
     return histograms
 

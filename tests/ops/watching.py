@@ -45,6 +45,8 @@ VECTOR_OPERATIONS = {"sum_outputs", "sum_by_shared_leaf", "add_vector_leaves"}
 QUANTILE_OPERATIONS = {"residual_quantiles"}
 # tests/model/test_shap.py holds this to the definition of Shapley values.
 SHAP_OPERATIONS = {"credit_players"}
+# tests/ops/test_probabilities.py checks these.
+LINK_OPERATIONS = {"sigmoids", "softmax"}
 
 
 class Call(NamedTuple):
