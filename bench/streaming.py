@@ -118,7 +118,7 @@ def measure(source: str, shape: tuple[int, int], cap: int) -> tuple[Any, float, 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cap", type=float, default=4.0, help="in GiB; the files take 6x this")
+    parser.add_argument("--cap", type=float, default=5.0, help="in GiB; the files take 6x this")
     parser.add_argument("--columns", type=int, default=1024)
     options = parser.parse_args()
     cap, forests = int(options.cap * 2**30), []
