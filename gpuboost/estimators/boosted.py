@@ -25,7 +25,7 @@ from gpuboost.estimators.boosted_parameters import SHARED_RULES
 from gpuboost.estimators.boosted_rows import Given, Rows, read_offset
 from gpuboost.estimators.boosted_start import constant_regressor, scores_of_values
 from gpuboost.estimators.callbacks import Callback
-from gpuboost.estimators.placement import like
+from gpuboost.estimators.placement import host_formula_backend, like
 from gpuboost.estimators.training_plots import BoosterCurves
 from gpuboost.model.forest import Forest
 from gpuboost.model.tree_sum import TreeSum
@@ -218,7 +218,7 @@ class GradientBoosting(BoosterCurves, Boosted):
         forest, shifts = self.forest_, self._host_shifts(given, X, offset)
         start = np.broadcast_to(forest.baseline[:, None], (len(forest.baseline), X.shape[0]))
         for raw in forest.stages(start, lambda part: self._host_leaves(part, X)):
-            with HostBackend() as host:
+            with host_formula_backend(raw.size) as host:
                 result = finish(host, raw.copy() if shifts is None else raw + shifts)
             yield like(X, result)
 

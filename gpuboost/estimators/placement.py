@@ -90,7 +90,16 @@ def _sparse_backend(estimator: Any, X: SparseTable, n_levels: int, route: str) -
 
 def host_loop_backend(n_nodes: int) -> Backend:
     """For a loop over a tree's nodes, which is compiled only if that pays."""
-    job = Job(core_seconds=0.0, array_seconds=n_nodes * 10e-6)
+    return _one_thread(n_nodes * 10e-6)
+
+
+def host_formula_backend(n_values: int) -> Backend:
+    """For a formula over a host array, which is compiled only if that pays."""
+    return _one_thread(n_values * 30e-9 + 0.1e-3)
+
+
+def _one_thread(array_seconds: float) -> Backend:
+    job = Job(0.0, array_seconds)
     return open_backend(choose_device("cpu", job), job, lambda: 1)
 
 
