@@ -19,11 +19,11 @@ from gpuboost.backends.cpu.matrix import Matrix, item, matrix_of
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import INT64, pointer, recast
 from gpuboost.backends.cpu.sets import set_side, word_for
+from gpuboost.backends.cpu.step import level_of
 from gpuboost.backends.cpu.sweep_plan import HIGHEST_BYTE, LOWEST_BYTE, SETS_PER_BYTE, Plan
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
-from gpuboost.backends.cpu.translate import Emitter, inline
+from gpuboost.backends.cpu.translate import Emitter
 from gpuboost.backends.layout import MAX_CODES, Array, Routes
-from gpuboost.formulas import levels
 from gpuboost.formulas.levels import BLOCK_BITS
 
 BLOCK_ROWS = 256
@@ -32,8 +32,6 @@ TESTS_AT_ONCE = 2**33
 # With more rows at once, their leaves would not stay in AVX2's registers.
 N_LANES = 128
 _WIDTH = (0,) * N_LANES
-
-level_of = inline(levels.level_of)
 
 
 def sweep(
