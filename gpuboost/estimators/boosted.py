@@ -219,7 +219,8 @@ class GradientBoosting(BoosterCurves, Boosted):
         start = np.broadcast_to(forest.baseline[:, None], (len(forest.baseline), X.shape[0]))
         for raw in forest.stages(start, lambda part: self._host_leaves(part, X)):
             with host_formula_backend(raw.size) as host:
-                result = finish(host, raw.copy() if shifts is None else raw + shifts)
+                scores = host.from_host(raw.copy() if shifts is None else raw + shifts)
+                result = host.to_host(finish(host, scores))
             yield like(X, result)
 
     def _apply(self, X: Any) -> Array:
