@@ -16,14 +16,22 @@ from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
 from gpuboost.backends.cpu.translate import Emitter, inline
 from gpuboost.backends.layout import MAX_CODES, Array, Bins, Codes, key_limits
 from gpuboost.formulas import elementary
+from gpuboost.formulas.kinds import Floats, Ints, Namespace
 from gpuboost.formulas.splitting import MISSING_CODE
 
 BLOCK_ROWS = 512
 # A value meets so many edges at once: the first of each run, and then those of its own run.
 RUN = 16
 _WIDTH = (0,) * RUN
+# Up to this many, it is quicker for a run of values to meet each edge in turn.
+FEW_EDGES = 40
 
 sort_key = inline(elementary.sort_key)
+
+
+@lanes.on_lanes
+def _count_if_below(xp: Namespace, count: Ints, edge: Floats, value: Floats) -> Ints:
+    return count + xp.where(edge < value, 1, 0)
 
 
 def column_keys(backend: CpuBackend, X: Array) -> Array:
@@ -96,10 +104,16 @@ def _encode_block(
 def count_edges_below(
     values: Pointer, size: int, edges: Pointer, n_places: int, passed: Pointer
 ) -> None:
-    """``edges`` rise from place 1, and are infinite from ``n_places`` on. A NaN passes none."""
-    if n_places <= RUN:
-        for at in range(size):
-            passed[at] = _count_below(lanes.load(edges, 0, _WIDTH), values[at])
+    """``edges`` rise from place 1, and are infinite from ``n_places`` on. A NaN passes none.
+
+    ``values`` and ``passed`` must have room for whole runs.
+    """
+    if n_places <= FEW_EDGES:
+        for part in range(-(-size // RUN)):
+            own, counts = lanes.load(values, part, _WIDTH), lanes.spread(np.int64(0), _WIDTH)
+            for place in range(1, n_places):
+                counts = _count_if_below(counts, edges[place], own)
+            lanes.store(passed, part, counts)
         return
     spare = recast(passed, np.float64)
     for run in range(RUN):

@@ -14,7 +14,10 @@ MAX_LEAVES = 256
 # These bound the memory of a thread's lines, and of the sides of levels.
 MAX_LINES, MAX_SIDE_BYTES = 2**14, 2**26
 # Costs in about cycles: for each row, and then for making the plan, which few rows cannot repay.
-WALK_STEP, WALK_STEP_WITH_SETS, TEST, COLUMN, SET_LINE = 4.0, 12.0, 0.05, 11.0, 1.5
+WALK_STEP, WALK_STEP_WITH_SETS, TEST, SET_LINE = 4.0, 12.0, 0.05, 1.5
+COLUMN, THRESHOLD, MOST_THRESHOLDS = 4.0, 0.125, 56
+# A step waits for its value as a block of rows outgrows the cache, as it has at so many columns.
+CACHE_MISS, WIDE = 6.0, 600
 PLAN, PLAN_SPLIT, PLAN_SIDE = 750_000, 375, 1.0
 MIN_ROWS = 256
 
@@ -41,12 +44,14 @@ class Plan(NamedTuple):
         return 2 * len(self.columns) + len(self.set_splits)
 
 
-def plan_sweep(routes: Routes, n_rows: int, n_threads: int) -> Plan | None:
+def plan_sweep(routes: Routes, shape: tuple[int, int], n_threads: int) -> Plan | None:
     """None if the trees are too large, or if walking them is quicker."""
+    n_rows, n_columns = shape
     if n_rows < MIN_ROWS:
         return None
     n_splits, share = (len(routes.links) - len(routes.roots)) // 2, n_rows / n_threads
     step = np.where(np.diff(routes.set_roots) > 0, WALK_STEP_WITH_SETS, WALK_STEP)
+    step += CACHE_MISS * min(1, n_columns / WIDE)
     gain = share * (step @ routes.depths - TEST * n_splits) - PLAN - PLAN_SPLIT * n_splits
     sizes = np.diff(routes.roots, append=len(routes.links))
     if gain <= 0 or sizes.max() >= 2 * MAX_LEAVES:
@@ -54,7 +59,8 @@ def plan_sweep(routes: Routes, n_rows: int, n_threads: int) -> Plan | None:
     plan = _plan(routes, sizes)
     if plan is None:
         return None
-    cost = share * (COLUMN * len(plan.columns) + SET_LINE * len(plan.set_splits))
+    ranking = (COLUMN + THRESHOLD * np.minimum(plan.columns[:, 1], MOST_THRESHOLDS)).sum()
+    cost = share * (ranking + SET_LINE * len(plan.set_splits))
     return plan if gain > cost + PLAN_SIDE * SETS_PER_BYTE * len(plan.sides) else None
 
 

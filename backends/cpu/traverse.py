@@ -45,7 +45,7 @@ def _run(backend: CpuBackend, X: Array, routes: Routes, raw: Array, leaves: Arra
         walk_few_rows(backend, X, routes, raw, leaves)
         return
     team, tree_size = backend.team, len(routes.links) // len(routes.roots)
-    if plan := plan_sweep(routes, len(X), team.n_threads):
+    if plan := plan_sweep(routes, X.shape, team.n_threads):
         sweep(backend, X, routes, plan, raw, leaves)
         return
     block = max(MIN_BLOCK_ROWS, min(tree_size, MAX_BLOCK_ROWS))

@@ -44,7 +44,7 @@ def random_routes(n_leaves, thresholds, *, levels=None, width=1, n_outputs=1, se
 @pytest.fixture
 def plans(monkeypatch):
     """Makes sweeping cost nothing, and lists the plans that the calls ran."""
-    for name in ("TEST", "COLUMN", "SET_LINE", "PLAN", "PLAN_SPLIT", "PLAN_SIDE"):
+    for name in ("TEST", "COLUMN", "THRESHOLD", "SET_LINE", "PLAN", "PLAN_SPLIT", "PLAN_SIDE"):
         monkeypatch.setattr(sweep_plan, name, -1e-9)
     ran = []
     monkeypatch.setattr(traverse, "sweep", lambda *job: ran.append(job[3]) or sweep.sweep(*job))
@@ -70,7 +70,7 @@ def test_values_that_sit_on_thresholds(plans, dtype, layout):
     assert len(plans) == 2
 
 
-@pytest.mark.parametrize("n_thresholds", [15, 16, 17, 254, 255, 256, 511])
+@pytest.mark.parametrize("n_thresholds", [15, 39, 40, 47, 48, 254, 255, 256, 511])
 def test_any_number_of_thresholds(plans, n_thresholds):
     values = [*np.arange(-1, n_thresholds + 1, 0.5), np.nan]
     check(random_routes([256] * 50, np.arange(n_thresholds)), draw(values))
@@ -104,8 +104,8 @@ def test_what_bytes_cannot_hold_is_walked(plans, n_leaves, level):
 
 def test_only_a_batch_is_swept():
     routes = random_routes([64] * 100, np.arange(200))
-    assert sweep_plan.plan_sweep(routes, 20_000, 2)
-    assert not sweep_plan.plan_sweep(routes, 300, 1)
+    assert sweep_plan.plan_sweep(routes, (20_000, 4), 2)
+    assert not sweep_plan.plan_sweep(routes, (300, 4), 1)
 
 
 @pytest.mark.parametrize("make", [make_table, make_level_table])
