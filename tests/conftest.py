@@ -73,4 +73,5 @@ def full_plan(monkeypatch):
 def stays_sparse(monkeypatch):
     """No sparse table is made dense, however small or full."""
     monkeypatch.setattr(sparse_tables, "CELLS_PER_ENTRY", 0)
+    monkeypatch.setattr(sparse_tables, "CELLS_PER_ROW", 0)
     monkeypatch.setattr(sparse_tables, "FREE_CELLS", 0)

@@ -49,6 +49,8 @@ def read_pandas_cell(frame: Any, at: int, dtype: Any) -> Column:
         cell = frame.iat[0, at]
         if type(cell) is str:
             return read_objects([cell])
+        if isinstance(cell, int | np.integer):
+            return read_objects([cell])._replace(is_category=True)
     return read_pandas(frame.iloc[:, at])
 
 

@@ -11,8 +11,8 @@ from gpuboost.backends.layout import MAX_CODES, Array
 from gpuboost.backends.sparse import SparseTable
 
 # A dense copy is quicker, and no larger than the sparse form, up to about this many cells for each
-# stored entry. It also serves tables that are small anyway.
-CELLS_PER_ENTRY = 5
+# stored entry, and these for each row. It also serves tables that are small anyway.
+CELLS_PER_ENTRY, CELLS_PER_ROW = 5, 32
 FREE_CELLS = 2**18
 MAX_BINS_IN_ALL = 2**31 - 1
 
@@ -31,8 +31,9 @@ def sparse_block(X: Any) -> Array:
     """A SparseTable or, where that would save nothing, a dense matrix where ``X`` lies."""
     table = sparse_table(X)
     gpu, (n_rows, n_columns) = table.gpu, table.shape
+    most_cells = CELLS_PER_ENTRY * table.nnz + CELLS_PER_ROW * n_rows + FREE_CELLS
     # The bins of a dense column take as much as this many more rows.
-    if (n_rows + 2 * MAX_CODES) * n_columns > CELLS_PER_ENTRY * table.nnz + FREE_CELLS:
+    if (n_rows + 2 * MAX_CODES) * n_columns > most_cells:
         return table
     dense = table.exact().toarray()
     return dense if gpu is None else to_gpu(dense, gpu)
