@@ -15,7 +15,6 @@ import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
-import polars as pl
 import xgboost
 from scipy import sparse
 
@@ -26,6 +25,7 @@ from bench.contenders import CONTENDERS
 from bench.options import load_table, new_parser
 from bench.report import print_row
 from bench.settings import SHAPES, Settings
+from bench.sources import dense_sources
 from bench.tables import Table
 
 TABLES = ["missing:1000x12", "skewed:10000x50", "multiclass:5000x10", "skewed:120000x16"]
@@ -36,14 +36,11 @@ Calls = dict[str, Callable[[], Any]]  # by contender
 
 
 def _sources(X: Any) -> dict[str, Any]:
-    frame = pd.DataFrame(X).add_prefix("x")
+    sources = dense_sources(X)
+    frame = sources["pandas"]
     texts = {name: "level " + frame[name].round(1).astype(str) for name in frame.columns[:3]}
-    return {
-        "float32": X,
-        "float64, by column": np.asfortranarray(X, np.float64),
-        "pandas": frame,
+    return sources | {
         "pandas, 3 of text": frame.assign(**texts),
-        "polars": pl.from_pandas(frame),
         "CSR, 80% zeros": sparse.csr_matrix(X * (np.random.default_rng(0).random(X.shape) < 0.2)),
     }
 

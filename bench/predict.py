@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import polars as pl
 
 import gpuboost
 from bench import environment
@@ -22,6 +21,7 @@ from bench.contenders import CONTENDERS
 from bench.options import load_table, new_parser
 from bench.report import print_row
 from bench.settings import SHAPES, Settings
+from bench.sources import dense_sources
 from bench.tables import Table
 
 TABLES = ["missing:150000x40", "fertility", "multiclass:50000x30", "wide:30000x600"]
@@ -33,15 +33,7 @@ Predict = Callable[[Any], Any]
 
 
 def _sources(X: Any) -> dict[str, Any]:
-    if isinstance(X, pd.DataFrame):
-        return {"pandas, categories": X}
-    frame = pd.DataFrame(X).add_prefix("x")
-    return {
-        "float32": X,
-        "float64, by column": np.asfortranarray(X, np.float64),
-        "pandas": frame,
-        "polars": pl.from_pandas(frame),
-    }
+    return {"pandas, categories": X} if isinstance(X, pd.DataFrame) else dense_sources(X)
 
 
 def _fit(table: Table, settings: Settings) -> dict[str, Any]:

@@ -21,7 +21,7 @@ def arrive(
     reached: Pointer, first: int, n_rows: int, tree: int, routes: Any, raw: Array, leaves: Array
 ) -> None:
     """Add the leaves' values to ``raw``, or their numbers to ``leaves``: whichever is not empty."""
-    values, roots, width = routes[1], routes[2], routes[7]
+    _, values, roots, _, _, _, _, width = routes
     if len(leaves):
         found = pointer(leaves, tree * leaves.shape[1] + first)
         for at in range(n_rows):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from gpuboost.backends.cpu.arrivals import arrive
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cpu.compiling import kernel, routine
 from gpuboost.backends.cpu.members import Pointer
@@ -58,7 +59,7 @@ def _walk_block(
 ) -> None:
     """Adds to the block's part of ``raw``, or overwrites that of ``leaves``."""
     scratch, all_holders, (indptr, indices, data), raw, leaves = job
-    links, values, roots, _, _, sets, set_roots, width = routes
+    links, _, roots, _, _, sets, set_roots, _ = routes
     first = rows[0] + task * BLOCK_ROWS
     size, found = min(BLOCK_ROWS, rows[1] - first), pointer(scratch, thread * SCRATCH_WORDS)
     # For each feature, the rows that have an entry. They are all 0 between blocks.
@@ -74,13 +75,7 @@ def _walk_block(
     for tree in range(*trees):
         root, own_sets = pointer(links, 2 * roots[tree]), pointer(sets, set_roots[tree])
         _walk_tree(block, size, root, own_sets, found)
-        for row in range(size if len(leaves) else 0):
-            leaves[tree, first + row] = found[row]
-        for place in range(width if len(raw) else 0):
-            totals = pointer(raw, (tree * width % len(raw) + place) * raw.shape[1] + first)
-            own = pointer(values, (roots[tree] + tree) // 2 * width + place)
-            for row in range(size):
-                totals[row] += own[found[row] * width]
+        arrive(found, first, size, tree, routes, raw, leaves)
     for at in range(starts[0], starts[size]):
         holders[features[at]] = 0
 

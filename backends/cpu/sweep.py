@@ -81,16 +81,17 @@ def _sweep(board: Array, span: tuple[int, int], job: Any) -> None:
 def _sweep_block(task: int, thread: int, span: tuple[int, int], job: Any) -> None:
     scratch, all_lines, X, routes, plan, raw, leaves = job
     tests, starts, first_leaves, columns, edges, set_columns, _, sides = plan
+    _, _, _, _, baseline, _, set_roots, _ = routes
     first = span[0] + task * BLOCK_ROWS
     size, spare = min(BLOCK_ROWS, span[1] - first), pointer(scratch, thread * SCRATCH_WORDS)
     lines = pointer(all_lines, thread * all_lines.shape[1] * BLOCK_ROWS)
     _rank(X, first, size, columns, edges, spare, lines)
     _look_up(X, first, size, set_columns, sides, spare, pointer(lines, 2 * len(edges) * BLOCK_ROWS))
-    start_scores(raw, routes[4], first, size)
+    start_scores(raw, baseline, first, size)
     reached = recast(spare, np.uint8)
     for tree in range(len(first_leaves)):
         own, n_tests = pointer(tests, 5 * starts[tree]), starts[tree + 1] - starts[tree]
-        if routes[6][tree] == routes[6][tree + 1]:
+        if set_roots[tree] == set_roots[tree + 1]:
             _test_rows(lines, size, own, n_tests, None, first_leaves[tree], reached)
         else:
             _test_rows(lines, size, own, n_tests, True, first_leaves[tree], reached)

@@ -10,8 +10,8 @@ from gpuboost.backends.cuda.arrays import gpu_of, is_sparse_on_gpu, on_host, to_
 from gpuboost.backends.layout import MAX_CODES, Array
 from gpuboost.backends.sparse import SparseTable
 
-# A dense copy is quicker, and no larger than the sparse form, up to about this many cells for each
-# stored entry, and these for each row. It also serves tables that are small anyway.
+# A dense copy is quicker to boost on, and not much larger than a fit's sparse state, up to about
+# so many cells for each stored entry and for each row. It also serves tables that are small anyway.
 CELLS_PER_ENTRY, CELLS_PER_ROW = 5, 32
 FREE_CELLS = 2**18
 MAX_BINS_IN_ALL = 2**31 - 1

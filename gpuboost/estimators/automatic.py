@@ -34,11 +34,7 @@ _PARAMETERS = f"""effort : int, default=3
 {constraints.CONSTRAINT_PARAMETERS}
 random_state : int, RandomState or None, default=None
     Seeds the folds and the trees.
-n_jobs : int or None, default=None
-    CPU threads. None and -1 are every core that the process may use.
-device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
-    "auto" takes a GPU if the data is on one or the job is big enough to gain.
-    The model is the same on every device.
+{parameters.DEVICE_PARAMETERS}
 {TABLE_PARAMETERS}
 
 Attributes

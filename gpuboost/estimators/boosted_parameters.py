@@ -88,11 +88,7 @@ update : "gradient", "newton" or "line_search", default="gradient"
     Choose splits by least squares on the gradient, as scikit-learn does, or with hessians
     too, as XGBoost does. Either way each leaf takes a step of its own.
     "line_search" scales a tree of mean gradients by the one step of least loss.
-n_jobs : int or None, default=None
-    CPU threads. None and -1 are every core that the process may use.
-device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
-    "auto" takes a GPU if the data is on one or the job is big enough to gain.
-    The model is the same on every device.
+{parameters.DEVICE_PARAMETERS}
 {TABLE_PARAMETERS}
 
 Attributes

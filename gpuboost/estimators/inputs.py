@@ -83,7 +83,7 @@ def _weighted_rows(sample_weight: Any, n_rows: int) -> NDArray[np.bool_] | None:
 def _needs_no_reading(X: Any, schema: Schema) -> bool:
     is_matrix = type(X) is np.ndarray and X.dtype in _FLOATS and X.flags.aligned
     fits = is_matrix and X.shape[1:] == schema.kinds.shape and 0 < len(X) <= MAX_ROWS
-    return fits and schema.names is None and not schema.special_columns
+    return fits and schema.names is None and schema.is_plain
 
 
 def _host_column(values: Any, name: str) -> NDArray[Any]:

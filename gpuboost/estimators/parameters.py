@@ -19,6 +19,12 @@ Marks = Collection[Any] | None  # of categorical_features
 # No table has this many rows, and a larger limit might not fit a kernel's integers.
 _UNREACHABLE = 2**31
 
+DEVICE_PARAMETERS = """n_jobs : int or None, default=None
+    CPU threads. None and -1 are every core that the process may use.
+device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
+    "auto" takes a GPU if the data is on one or the job is big enough to gain.
+    The model is the same on every device."""
+
 
 class Rule(NamedTuple):
     description: str

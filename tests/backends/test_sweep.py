@@ -7,7 +7,7 @@ import gpuboost as gb
 from gpuboost.backends.cpu import sweep, sweep_plan, traverse
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import SET_BITS
-from gpuboost.model.branches import LEAF, Branches, routes_of
+from gpuboost.model.branches import LEAF, Branches, routes_of, routes_on
 from gpuboost.ops import traverse as operations
 
 from ..support import LAYOUTS, assert_same_bits, awkward_floats, fit, make_level_table, make_table
@@ -100,6 +100,15 @@ def test_trees_with_no_split(plans):
 def test_what_bytes_cannot_hold_is_walked(plans, n_leaves, level):
     check(random_routes([3, n_leaves], np.arange(5), levels=[level]), draw([*range(6), level]))
     assert not plans
+
+
+@pytest.mark.parametrize("n_rows", [1, 4, N_ROWS])
+def test_every_backend_agrees_on_few_rows_and_on_a_batch(plans, backend, n_rows):
+    routes = random_routes([2, 40, 1] * 12, np.arange(5), levels=np.arange(70), n_outputs=3)
+    X = draw([*range(80), *[np.nan] * 8])[:n_rows]
+    for operation in (operations.traverse, operations.find_leaves):
+        found = operation(backend, backend.from_host(X), routes_on(backend, routes))
+        assert_same_bits(backend.to_host(found), operation(HOST, X, routes))
 
 
 def test_only_a_batch_is_swept():

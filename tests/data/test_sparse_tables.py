@@ -82,7 +82,7 @@ def test_only_small_narrow_or_full_tables_are_made_dense():
     assert isinstance(sparse_block(sparse.eye_array(50_000, 30)), np.ndarray)
     assert isinstance(sparse_block(sparse.eye_array(20)), np.ndarray)
     assert isinstance(sparse_block(sparse.random_array((5000, 100), density=0.3)), np.ndarray)
-    assert isinstance(sparse_block(sparse.random_array((5000, 200), density=0.02)), SparseTable)
+    assert isinstance(sparse_block(sparse.random_array((5000, 100), density=0.02)), SparseTable)
     assert isinstance(sparse_block(sparse.csr_array(np.ones((2, 5000)))), SparseTable)
 
 
