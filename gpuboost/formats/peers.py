@@ -90,16 +90,18 @@ def _of_xgboost(model: Any) -> Peer:
         reads_unstored_as_zero=False,
         names=_own_names(booster.feature_names),
         find_levels=lambda: {
-            at: _xgboost_levels(at, own) for at, own in enumerate(encoders) if own["values"]
+            at: levels for at, own in enumerate(encoders) if (levels := _xgboost_levels(at, own))
         },
     )
 
 
 def _xgboost_levels(column: int, encoder: dict[str, Any]) -> Sequence[Any]:
-    values: list[int] = encoder["values"]
+    """XGBoost 3.4 keeps text in "values" too, and later releases keep it whole."""
+    is_whole = "utf8_bytes" in encoder
+    values: list[int] = encoder["utf8_bytes" if is_whole else "values"]
     if "offsets" not in encoder:
         return values
-    if not 0 <= min(values) <= max(values) < 128:
+    if not is_whole and not all(0 <= value < 128 for value in values):
         raise FormatError(
             f"XGBoost garbles levels that are not ASCII, as in column {column}. {_ASK_FOR_LEVELS}"
         )

@@ -29,13 +29,19 @@ from ..support import (
 from ..targets import NUMPY
 from . import cases, test_onnx, test_treelite
 
-XGB = {"n_estimators": 4, "max_depth": 4, "n_jobs": 1, "enable_categorical": True}
+XGB = {
+    "n_estimators": 4,
+    "max_depth": 4,
+    "n_jobs": 1,
+    "enable_categorical": True,
+    "max_cat_to_onehot": 4,
+}  # to get sets
 LGB = {"n_estimators": 4, "n_jobs": 1, "verbose": -1, "min_child_samples": 3}
 LGB |= {"min_data_per_group": 2, "cat_smooth": 1}
 FEW = {"n_estimators": 3, "random_state": 0}
 BOOSTERS = [
     (xgb.XGBRegressor(**XGB), 0),
-    (xgb.XGBRegressor(**XGB, objective="count:poisson", max_cat_to_onehot=99), 0),
+    (xgb.XGBRegressor(**XGB | {"max_cat_to_onehot": 99}, objective="count:poisson"), 0),
     (xgb.XGBRegressor(**XGB, booster="dart", rate_drop=0.5), 0),
     (xgb.XGBRegressor(**XGB, objective="binary:logistic"), 2),
     (xgb.XGBRegressor(**XGB), "values"),
@@ -238,6 +244,11 @@ def test_xgboost_levels_of_any_width(dtype):
     assert_agrees(xgb.XGBRegressor(**XGB).fit(X, [3, 0, 8] * 9), X)
 
 
+def test_xgboost_at_its_defaults_on_levels_that_are_not_ascii():
+    X = pd.DataFrame({"town": pd.Categorical(["città", "東京", "b", "é", "z", "ü"] * 9)})
+    assert_agrees(xgb.XGBRegressor(n_estimators=4, n_jobs=1).fit(X, [3, 0, 8, 1, 5, 2] * 9), X)
+
+
 @pytest.mark.parametrize(
     ("theirs", "cause"),
     [
@@ -246,7 +257,11 @@ def test_xgboost_levels_of_any_width(dtype):
     ],
 )
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
-def test_levels_that_a_model_does_not_keep_can_be_given(theirs, cause):
+def test_levels_that_a_model_does_not_keep_can_be_given(theirs, cause, monkeypatch):
+    save = xgb.Booster.save_raw  # made to write its levels under XGBoost 3.4's name
+    monkeypatch.setattr(
+        xgb.Booster, "save_raw", lambda *given: save(*given).replace(b'"utf8_bytes"', b'"values"')
+    )
     X = with_categories(cases.frame().drop(columns="day"))
     theirs.fit(X, cases.target(cases.frame(), 0))
     with pytest.raises(ValueError, match=f"{cause}.*Pass categories="):
