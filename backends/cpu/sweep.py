@@ -39,13 +39,17 @@ def sweep(
 ) -> None:
     team = backend.team
     lines = backend.empty((team.n_threads, plan.n_lines, BLOCK_ROWS), np.int8)
-    if len(plan.sides):
-        _fill_sides(team.summon(), routes.sets, plan.set_columns, plan.set_splits, plan.sides)
     job = team.scratch, lines, matrix_of(X), tuple(routes), tuple(plan), raw, leaves
     n_tests = len(plan.tests) + 50 * (plan.n_lines + len(routes.roots) * routes.width)
     step = team.n_threads * BLOCK_ROWS * max(1, TESTS_AT_ONCE // (BLOCK_ROWS * n_tests))
     for first in range(0, len(X), step):
         _sweep(team.summon(), (first, min(first + step, len(X))), job)
+
+
+def fill_sides(backend: CpuBackend, routes: Routes, plan: Plan) -> None:
+    if len(plan.sides):
+        given = routes.sets, plan.set_columns, plan.set_splits, plan.sides
+        _fill_sides(backend.team.summon(), *given)
 
 
 @kernel

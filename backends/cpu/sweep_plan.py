@@ -1,4 +1,4 @@
-"""Turns small trees into tests on lines of bytes, if that beats walking them. See sweep.py."""
+"""Turns small trees into tests on lines of bytes. See sweep.py."""
 
 from typing import NamedTuple
 
@@ -12,14 +12,7 @@ LOWEST_BYTE, HIGHEST_BYTE = -128, 127
 SETS_PER_BYTE = 7
 MAX_LEAVES = 256
 # These bound the memory of a thread's lines, and of the sides of levels.
-MAX_LINES, MAX_SIDE_BYTES = 2**14, 2**26
-# Costs in about cycles: for each row, and then for making the plan, which few rows cannot repay.
-WALK_STEP, WALK_STEP_WITH_SETS, TEST, SET_LINE = 4.0, 12.0, 0.05, 1.5
-COLUMN, THRESHOLD, MOST_THRESHOLDS = 4.0, 0.125, 56
-# A step waits for its value as a block of rows outgrows the cache, as it has at so many columns.
-CACHE_MISS, WIDE = 6.0, 600
-PLAN, PLAN_SPLIT, PLAN_SIDE = 750_000, 375, 1.0
-MIN_ROWS = 256
+MAX_LINES, MAX_SIDE_BYTES = 2**14, 2**24
 
 
 class Plan(NamedTuple):
@@ -37,34 +30,16 @@ class Plan(NamedTuple):
     # is in no set, and its start in ``sides``.
     set_columns: Array
     set_splits: Array  # int64[set lines, SETS_PER_BYTE, 2]: a set's start, and missing_left
-    sides: Array  # int8: for each line, a byte for each level. The kernel fills it.
+    sides: Array  # int8: for each line, a byte for each level. ``fill_sides`` writes it.
 
     @property
     def n_lines(self) -> int:
         return 2 * len(self.columns) + len(self.set_splits)
 
 
-def plan_sweep(routes: Routes, shape: tuple[int, int], n_threads: int) -> Plan | None:
-    """None if the trees are too large, or if walking them is quicker."""
-    n_rows, n_columns = shape
-    if n_rows < MIN_ROWS:
-        return None
-    n_splits, share = (len(routes.links) - len(routes.roots)) // 2, n_rows / n_threads
-    step = np.where(np.diff(routes.set_roots) > 0, WALK_STEP_WITH_SETS, WALK_STEP)
-    step += CACHE_MISS * min(1, n_columns / WIDE)
-    gain = share * (step @ routes.depths - TEST * n_splits) - PLAN - PLAN_SPLIT * n_splits
+def plan_of(routes: Routes) -> Plan | None:
+    """For trees of up to MAX_LEAVES. None if it would take too much memory."""
     sizes = np.diff(routes.roots, append=len(routes.links))
-    if gain <= 0 or sizes.max() >= 2 * MAX_LEAVES:
-        return None
-    plan = _plan(routes, sizes)
-    if plan is None:
-        return None
-    ranking = (COLUMN + THRESHOLD * np.minimum(plan.columns[:, 1], MOST_THRESHOLDS)).sum()
-    cost = share * (ranking + SET_LINE * len(plan.set_splits))
-    return plan if gain > cost + PLAN_SIDE * SETS_PER_BYTE * len(plan.sides) else None
-
-
-def _plan(routes: Routes, sizes: Array) -> Plan | None:
     (bits, links), (splits,) = routes.links.T, (routes.links[:, 0] < LEAF_BITS).nonzero()
     left = leftmost = routes.roots.repeat(sizes) + (links >> 32)
     for _ in range(int(routes.depths.max()).bit_length()):

@@ -13,7 +13,7 @@ from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import pointer
 from gpuboost.backends.cpu.step import step_down
 from gpuboost.backends.cpu.sweep import sweep
-from gpuboost.backends.cpu.sweep_plan import plan_sweep
+from gpuboost.backends.cpu.sweep_choice import plan_if_quicker
 from gpuboost.backends.cpu.team import SCRATCH_WORDS, share
 from gpuboost.backends.layout import LEAF_BITS, Array, Routes
 
@@ -45,7 +45,7 @@ def _run(backend: CpuBackend, X: Array, routes: Routes, raw: Array, leaves: Arra
         walk_few_rows(backend, X, routes, raw, leaves)
         return
     team, tree_size = backend.team, len(routes.links) // len(routes.roots)
-    if plan := plan_sweep(routes, X.shape, team.n_threads):
+    if plan := plan_if_quicker(backend, routes, X.shape):
         sweep(backend, X, routes, plan, raw, leaves)
         return
     block = max(MIN_BLOCK_ROWS, min(tree_size, MAX_BLOCK_ROWS))

@@ -1,10 +1,12 @@
 """The CPU's route for batches through small trees gives the bits of the array code."""
 
+import weakref
+
 import numpy as np
 import pytest
 
 import gpuboost as gb
-from gpuboost.backends.cpu import sweep, sweep_plan, traverse
+from gpuboost.backends.cpu import sweep, sweep_choice, traverse
 from gpuboost.backends.host import HOST
 from gpuboost.backends.layout import SET_BITS
 from gpuboost.model.branches import LEAF, Branches, routes_of, routes_on
@@ -44,8 +46,8 @@ def random_routes(n_leaves, thresholds, *, levels=None, width=1, n_outputs=1, se
 @pytest.fixture
 def plans(monkeypatch):
     """Makes sweeping cost nothing, and lists the plans that the calls ran."""
-    for name in ("TEST", "COLUMN", "THRESHOLD", "SET_LINE", "PLAN", "PLAN_SPLIT", "PLAN_SIDE"):
-        monkeypatch.setattr(sweep_plan, name, -1e-9)
+    for name in ("TEST", "COLUMN", "THRESHOLD", "SET_LINE", "PLAN", "PLAN_SPLIT", "PLAN_SET_WORD"):
+        monkeypatch.setattr(sweep_choice, name, -1e-9)
     ran = []
     monkeypatch.setattr(traverse, "sweep", lambda *job: ran.append(job[3]) or sweep.sweep(*job))
     return ran
@@ -111,10 +113,29 @@ def test_every_backend_agrees_on_few_rows_and_on_a_batch(plans, backend, n_rows)
         assert_same_bits(backend.to_host(found), operation(HOST, X, routes))
 
 
-def test_only_a_batch_is_swept():
-    routes = random_routes([64] * 100, np.arange(200))
-    assert sweep_plan.plan_sweep(routes, (20_000, 4), 2)
-    assert not sweep_plan.plan_sweep(routes, (300, 4), 1)
+def test_a_plan_is_made_once_it_pays_and_lives_as_long_as_its_trees():
+    large, small = (random_routes([64] * 100, np.arange(200)) for _ in range(2))
+    with Target("kernels", True, 2).active() as target, target.backend() as backend:
+        assert sweep_choice.plan_if_quicker(backend, large, (20_000, 4))
+        found = [sweep_choice.plan_if_quicker(backend, small, (300, 4)) for _ in range(30)]
+        assert found[0] is None
+        assert found[-1] is found[-2] is not None
+        assert not sweep_choice.plan_if_quicker(backend, small, (8, 4))
+    tests = weakref.ref(found[-1].tests)
+    del small, found
+    assert tests() is None
+
+
+def test_a_refitted_model_is_not_swept_by_its_old_plan(plans):
+    X, y = make_table(N_ROWS, 3)
+    model = fit(X, y, warm_start=True)
+    for n_estimators in (4, 6):
+        model.set_params(n_estimators=n_estimators).fit(X, -y)
+        with gb.config_context(kernels=False):
+            expected = model.predict(X)
+        with gb.config_context(kernels=True):
+            assert_same_bits(model.predict(X), expected)
+        assert len(plans[-1].first_leaves) == n_estimators
 
 
 @pytest.mark.parametrize("make", [make_table, make_level_table])
