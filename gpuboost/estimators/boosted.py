@@ -225,10 +225,9 @@ class GradientBoosting(BoosterCurves, Boosted):
 
     def _apply(self, X: Any) -> Array:
         """[N, rounds, K]"""
-        X = self._check_for_prediction(X)
-        members, leaves = self.estimators_, self._host_leaves(self.forest_, X)
-        nodes = [tree.tree_.leaf_nodes[own] for tree, own in zip(members.flat, leaves, strict=True)]
-        return like(X, np.stack(nodes, axis=1).reshape(-1, *members.shape))
+        X, forest = self._check_for_prediction(X), self.forest_
+        nodes = forest.numbering().nodes_of(self._host_leaves(forest, X))
+        return like(X, nodes.T.reshape(X.shape[0], forest.n_rounds, forest.trees_per_round))
 
     def _host_leaves(self, forest: Forest, X: Array) -> NDArray[Any]:
         depths = forest.trees.depths

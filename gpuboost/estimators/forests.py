@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import r2_score
@@ -41,6 +40,7 @@ from gpuboost.estimators.notices import warn
 from gpuboost.estimators.outputs import weigh_classes
 from gpuboost.estimators.placement import like
 from gpuboost.model.grove import Grove
+from gpuboost.model.numbering import Numbering
 from gpuboost.model.tree_sum import TreeSum
 
 _SHARED = f"""n_estimators : int, default=100
@@ -103,18 +103,14 @@ class _Forest(Independent, members.MemberList, CartEstimator):
     def apply(self, X: Any) -> Array:
         """The node that each row ends in, in each tree: (rows, trees)."""
         X = self._check_for_prediction(X)
-        pairs = zip(self.estimators_, self._host_leaves(X), strict=True)
-        return like(X, np.stack([tree._view().leaf_nodes[leaves] for tree, leaves in pairs]).T)
+        return like(X, Numbering(self._routes()).nodes_of(self._host_leaves(X)).T)
 
     def decision_path(self, X: Any) -> tuple[Any, NDArray[np.int64]]:
         """A sparse matrix (rows, nodes) of the nodes passed, and where each tree's nodes start."""
-        paths = []
-        for leaves, tree in zip(
-            self._host_leaves(self._check_for_prediction(X)), self, strict=True
-        ):
-            view = tree._view()
-            paths.append(view.paths_to(view.leaf_nodes[leaves]))
-        return sparse.hstack(paths, "csr"), np.cumsum([0, *(path.shape[1] for path in paths)])
+        leaves = self._host_leaves(self._check_for_prediction(X))
+        numbering = Numbering(self._routes())
+        paths = numbering.paths_to(numbering.nodes_of(leaves))
+        return paths, np.append(numbering.roots, paths.shape[1])
 
     def _routes(self) -> Routes:
         voting = getattr(self, "voting", "soft")  # it may have been set since the fit

@@ -90,7 +90,7 @@ class Tree(PruningPlot, CartEstimator):
         check_is_fitted(self)
         view = self._last.view
         if view is None or view.nodes.tree is not self.grove_:
-            view = self._last.view = self._view()
+            view = self._last.view = TreeView(self._nodes(), self.n_features_in_)
         return view
 
     @property
@@ -111,12 +111,12 @@ class Tree(PruningPlot, CartEstimator):
     def apply(self, X: Any, check_input: bool = True) -> Array:
         """The node of ``tree_`` that each row ends in."""
         X = self._check_for_prediction(X)
-        return like(X, self.tree_.leaf_nodes[self._host_leaves(X)[0]])
+        return like(X, self.tree_.numbering.nodes_of(self._host_leaves(X))[0])
 
     def decision_path(self, X: Any, check_input: bool = True) -> Any:
         """A SciPy sparse matrix (rows, nodes) that marks the nodes each row passes."""
-        leaves = self._host_leaves(self._check_for_prediction(X))[0]
-        return self.tree_.paths_to(self.tree_.leaf_nodes[leaves])
+        leaves, numbering = self._host_leaves(self._check_for_prediction(X)), self.tree_.numbering
+        return numbering.paths_to(numbering.nodes_of(leaves))
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """Fit a copy, and return the ``ccp_alphas`` of its subtrees and their ``impurities``."""
@@ -179,9 +179,6 @@ class Tree(PruningPlot, CartEstimator):
         check_is_fitted(self)
         n_classes = tuple(np.atleast_1d(self.n_classes_).tolist()) if is_classifier(self) else None
         return Nodes(self.grove_, self._fitted_criterion, n_classes)
-
-    def _view(self) -> TreeView:
-        return TreeView(self._nodes(), self.n_features_in_)
 
     def _losses_on(self, nodes: Nodes, X_val: Any, y_val: Any, sample_weight: Any) -> Losses:
         X = self._check_for_prediction(X_val)

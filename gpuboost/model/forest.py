@@ -13,6 +13,7 @@ from gpuboost.backends.base import Backend
 from gpuboost.backends.layout import Array, Routes
 from gpuboost.model.branches import LEAF, Branches, routes_of, routes_on
 from gpuboost.model.grove import Grove
+from gpuboost.model.numbering import Numbering
 from gpuboost.ops.traverse import find_leaves, traverse
 
 # Bounds the memory of staged scores.
@@ -151,6 +152,9 @@ class Forest:
     def leaves(self, backend: Backend, X: Array) -> Array:
         """int32[T, N]: the number, within its tree, of the leaf that each row reaches."""
         return find_leaves(backend, X, routes_on(backend, self._routes))
+
+    def numbering(self) -> Numbering:
+        return Numbering(self._routes)
 
     def stages(
         self, raw: NDArray[np.float64], leaves_of: Callable[[Forest], NDArray[np.int32]]

@@ -12,6 +12,7 @@ from gpuboost.backends.sparse import SparseTable
 from gpuboost.formulas.levels import level_of
 from gpuboost.formulas.splitting import value_side
 from gpuboost.model.nodes import Nodes
+from gpuboost.model.numbering import Numbering
 from gpuboost.model.sets import members_at
 from gpuboost.ops.sets import with_set_sides
 from gpuboost.ops.traverse import find_leaves
@@ -30,12 +31,8 @@ class TreeView:
         self.n_classes = np.array(nodes.n_classes or [1] * width)
         self.n_outputs, self.max_n_classes = len(self.n_classes), int(self.n_classes.max())
 
-        sizes = 2 * nodes.add_up(np.ones(self.n_leaves, np.int64)) - 1
-        self._numbers = numbers = np.zeros(self.node_count, np.intp)
-        for splits, left, right in nodes.levels:
-            numbers[left] = numbers[splits] + 1
-            numbers[right] = numbers[left] + sizes[left]
-        self.leaf_nodes = numbers[nodes.is_leaf]
+        self.numbering = Numbering(nodes.tree.routes())
+        numbers = self.numbering.numbers
 
         children = np.full((2, self.node_count), NO_CHILD)
         children[:, nodes.splits] = numbers[1::2], numbers[2::2]
@@ -67,33 +64,18 @@ class TreeView:
         X = SparseTable.of(X) if sparse.issparse(X) else np.asarray(X)
         if X.shape[1:] != (self.n_features,):
             raise ValueError(f"X must have {self.n_features} columns; got shape {X.shape}.")
-        leaves: NDArray[np.int32] = find_leaves(HOST, X, self.nodes.tree.routes())[0]
-        return np.take(self.leaf_nodes, leaves)
+        return self.numbering.nodes_of(find_leaves(HOST, X, self.nodes.tree.routes()))[0, :]
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         values = self.value[self.apply(X)]
         return values[:, 0] if self.n_outputs == 1 else values
 
     def decision_path(self, X: Any) -> Any:
-        return self.paths_to(self.apply(X))
-
-    def paths_to(self, ends: NDArray[np.intp]) -> Any:
-        """A sparse matrix [rows, nodes] that marks the nodes from the root to each of ``ends``."""
-        parent = self._renumbered(self._numbers[self.nodes.parent])
-        bounds = np.cumulative_sum(self.compute_node_depths()[ends], include_initial=True)
-        columns, at = np.zeros(bounds[-1], np.intp), bounds[1:] - 1
-        while len(ends):
-            columns[at] = ends
-            ends, at = parent[ends[ends > 0]], at[ends > 0] - 1
-        shape = len(bounds) - 1, self.node_count
-        return sparse.csr_matrix((np.ones_like(columns), columns, bounds), shape)
+        return self.numbering.paths_to(self.apply(X)[None, :])
 
     def compute_node_depths(self) -> NDArray[np.int64]:
         """The root's is 1."""
-        depths = np.ones(self.node_count, np.int64)
-        for depth, (_, left, right) in enumerate(self.nodes.levels, 2):
-            depths[left] = depths[right] = depth
-        return self._renumbered(depths)
+        return self.numbering.depths()
 
     def compute_feature_importances(self, normalize: bool = True) -> NDArray[np.float64]:
         removed = self.nodes.risk_removed_by_feature(self.n_features)
@@ -120,6 +102,6 @@ class TreeView:
 
     def _renumbered(self, by_level: NDArray[Any]) -> NDArray[Any]:
         depth_first = np.empty_like(by_level)
-        depth_first[self._numbers] = by_level
+        depth_first[self.numbering.numbers] = by_level
         depth_first.flags.writeable = False  # a change would not reach the predictions
         return depth_first
