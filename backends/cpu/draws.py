@@ -1,31 +1,23 @@
-"""A node's random choices on the sorted route: its features, and their thresholds."""
-
-from typing import Any
+"""The features that a node draws on the sorted route."""
 
 import numpy as np
 
 from gpuboost.backends.cpu import desk as on
 from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
 from gpuboost.backends.cpu.constraints import is_open
-from gpuboost.backends.cpu.desk import floats, longs, shorts
-from gpuboost.backends.cpu.level_rows import draw_level_values, has_levels
+from gpuboost.backends.cpu.desk import longs, shorts
 from gpuboost.backends.cpu.members import Pointer
-from gpuboost.backends.cpu.memory import load_like, pointer, recast
-from gpuboost.backends.cpu.node_rows import gather_codes, guide_on
+from gpuboost.backends.cpu.memory import pointer, recast
+from gpuboost.backends.cpu.node_rows import guide_on
 from gpuboost.backends.cpu.sorting import (
     FEW_KEYS,
     PLACE_BITS,
     PLACE_MASK,
     count_below,
     sort_codes,
-    survey,
 )
 from gpuboost.backends.cpu.split import feature_priority
-from gpuboost.backends.cpu.translate import inline
-from gpuboost.formulas import criteria
 from gpuboost.formulas.hashing import KEY_RANGE
-
-random_threshold = inline(criteria.random_threshold)
 
 
 @routine
@@ -81,38 +73,3 @@ def _lowest_first(keys: Pointer, n_keys: int, n_wanted: int, counters: Pointer) 
     for at in range(size):
         keys[counters[at]] = low[at]
     return keys
-
-
-@routine
-def draw_threshold(desk: Pointer, feature: int, priority: int) -> float:
-    """Also fills SPARE_KEYS with the rows' values, or with the lowest of their bins."""
-    keep_loops_plain()
-    size, codes, values = desk[on.SIZE], shorts(desk, on.CODES), floats(desk, on.SPARE_KEYS)
-    if has_levels(desk, feature):
-        below, above = draw_level_values(desk, feature, priority)
-    elif desk[on.X]:  # reading the values spares a miss in the cache for every code
-        start = desk[on.X] + feature * desk[on.X_COLUMN_BYTES]
-        if desk[on.X_ITEM_BYTES] == 4:
-            below, above = _gather_values(desk, start, np.float32(0), values)
-        else:
-            below, above = _gather_values(desk, start, 0.0, values)
-    else:
-        base, top = survey(gather_codes(desk, feature, shorts(desk, on.MEMBERS), size), size, None)
-        lowest = pointer(floats(desk, on.LOWEST), longs(desk, on.OFFSETS)[feature])
-        highest = pointer(floats(desk, on.HIGHEST), longs(desk, on.OFFSETS)[feature])
-        below, above = highest[min(base + 1, top)], lowest[top]
-        for at in range(size):
-            values[at] = lowest[codes[at]]
-    threshold: float = random_threshold(below, above, priority)
-    return threshold
-
-
-@routine
-def _gather_values(desk: Pointer, start: int, example: Any, values: Pointer) -> tuple[float, float]:
-    keep_loops_plain()
-    members, stride, least = shorts(desk, on.MEMBERS), desk[on.X_ROW_BYTES], np.inf
-    greatest = -np.inf
-    for at in range(desk[on.SIZE]):
-        values[at] = value = np.float64(load_like(start + members[at] * stride, example))
-        least, greatest = value if value < least else least, value if value > greatest else greatest
-    return least + 0.0, greatest + 0.0  # there is only one zero

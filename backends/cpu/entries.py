@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost.backends.cpu import desk as on
 from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
-from gpuboost.backends.cpu.desk import BIN_WORDS, floats, longs, shorts
+from gpuboost.backends.cpu.desk import BIN_WORDS, longs, shorts
 from gpuboost.backends.cpu.level_rows import has_levels, place_rows
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import add_pair, load_like, pointer
@@ -57,29 +57,6 @@ def order_entries(desk: Pointer, feature: int, channel: int) -> tuple[Pointer, i
         return keys, size, 0, False
     spare = longs(desk, on.SPARE_KEYS)
     return sort_codes(codes, base, size, span, keys, spare, counters), size, base, False
-
-
-@routine
-def order_sides(desk: Pointer, threshold: float) -> tuple[Pointer, int, int, bool]:
-    """``order_entries`` for codes 1 and 2: the sides on which the values in SPARE_KEYS lie."""
-    values, keys, bins = floats(desk, on.SPARE_KEYS), longs(desk, on.KEYS), longs(desk, on.BINS)
-    if not _is_plain(desk):
-        codes = shorts(desk, on.CODES)
-        for at in range(desk[on.SIZE]):
-            codes[at] = (values[at] == values[at]) + (values[at] > threshold)
-        return keys, _sum_by_code(desk, np.int64(0), np.int64(2)), 0, True
-    # Sums in registers, since rows would queue up for so few bins.
-    records, left_weight, left, right_weight, right = longs(desk, on.RECORDS), 0, 0, 0, 0
-    for at in range(desk[on.SIZE]):
-        goes_left = -np.int64(values[at] <= threshold)
-        goes_right = -np.int64(values[at] > threshold)
-        weight, amount = records[2 * at], records[2 * at + 1]
-        left_weight, left = left_weight + (weight & goes_left), left + (amount & goes_left)
-        right_weight, right = right_weight + (weight & goes_right), right + (amount & goes_right)
-    bins[0] = desk[on.WEIGHT] - left_weight - right_weight
-    bins[1] = longs(desk, on.TOTALS)[0] - left - right
-    bins[2], bins[3], bins[4], bins[5] = left_weight, left, right_weight, right
-    return keys, _list_bins(keys, bins, np.int64(3), np.int64(2)), 0, True
 
 
 @routine

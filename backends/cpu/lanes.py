@@ -11,7 +11,8 @@ from numba.core import cgutils
 from numba.extending import models, register_model
 
 from gpuboost.backends.cpu.compiling import intrinsic
-from gpuboost.backends.cpu.translate import Emitter
+from gpuboost.backends.cpu.memory import INT32
+from gpuboost.backends.cpu.translate import DOUBLE, Emitter
 from gpuboost.formulas.kinds import Formula
 from gpuboost.formulas.trace import trace
 
@@ -65,7 +66,24 @@ def spread(typing: Any, scalar: Any, width: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return Emitter(builder, len(width)).spread(values[0])
 
+    scalar = types.unliteral(scalar)
     return _Lanes(scalar, len(width))(scalar, width), generate
+
+
+@intrinsic
+def gather_floats(typing: Any, addresses: Any, offset: Any, example: Any) -> Any:
+    """As float64, the floats of ``example``'s type that lie ``offset`` bytes past the addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        emitter, element = Emitter(builder, addresses.width), values[2].type
+        floats = emitter.type_of(element)(ir.Undefined)
+        for lane, address in enumerate(emitter.lanes(values[0])):
+            item = builder.gep(builder.inttoptr(address, ir.IntType(8).as_pointer()), [values[1]])
+            value = builder.load(builder.bitcast(item, element.as_pointer()), align=1)
+            floats = builder.insert_element(floats, value, INT32(lane))
+        return floats if element == DOUBLE else builder.fpext(floats, emitter.type_of(DOUBLE))
+
+    return _Lanes(types.float64, addresses.width)(addresses, types.int64, example), generate
 
 
 def on_lanes(formula: Formula) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost.backends.cpu import desk as on
 from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
-from gpuboost.backends.cpu.desk import floats, longs, shorts
+from gpuboost.backends.cpu.desk import longs, shorts
 from gpuboost.backends.cpu.encode import sort_key
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import load_like, pointer, recast
@@ -52,18 +52,6 @@ def place_rows(desk: Pointer, feature: int, channel: int) -> None:
     codes = shorts(desk, on.CODES)
     for at in range(desk[on.SIZE]):
         codes[at] = places[codes[at]]
-
-
-@routine
-def draw_level_values(desk: Pointer, feature: int, priority: int) -> tuple[float, float]:
-    """Fill SPARE_KEYS with what stands for the rows' levels, and return the least and greatest."""
-    keep_loops_plain()
-    codes = gather_codes(desk, feature, shorts(desk, on.MEMBERS), desk[on.SIZE])
-    values, least, greatest = floats(desk, on.SPARE_KEYS), np.inf, -np.inf
-    for at in range(desk[on.SIZE]):
-        values[at] = value = random_level_value(priority, codes[at]) if codes[at] else np.nan
-        least, greatest = value if value < least else least, value if value > greatest else greatest
-    return least, greatest
 
 
 @routine

@@ -12,7 +12,6 @@ from gpuboost.backends.cpu import sparse_choice as chosen
 from gpuboost.backends.cpu.compiling import keep_loops_plain, routine
 from gpuboost.backends.cpu.constraints import is_open
 from gpuboost.backends.cpu.desk import floats, longs
-from gpuboost.backends.cpu.draws import random_threshold
 from gpuboost.backends.cpu.entries import add_channels
 from gpuboost.backends.cpu.members import Pointer
 from gpuboost.backends.cpu.memory import add_pair, pointer
@@ -21,6 +20,10 @@ from gpuboost.backends.cpu.row_scan import scan_entries
 from gpuboost.backends.cpu.sorting import PLACE_BITS, PLACE_MASK
 from gpuboost.backends.cpu.sparse_desk import ZERO_BINS
 from gpuboost.backends.cpu.split import midpoint
+from gpuboost.backends.cpu.translate import inline
+from gpuboost.formulas import criteria
+
+random_threshold = inline(criteria.random_threshold)
 
 
 @routine

@@ -11,8 +11,8 @@ from gpuboost.backends.cpu.compiling import keep_loops_plain, kernel, routine
 from gpuboost.backends.cpu.constraints import rules_of
 from gpuboost.backends.cpu.criteria import programs_of
 from gpuboost.backends.cpu.desk import floats, longs, shorts
-from gpuboost.backends.cpu.draws import columns_on, count_open, draw_threshold, order_features
-from gpuboost.backends.cpu.entries import order_entries, order_sides
+from gpuboost.backends.cpu.draws import columns_on, count_open, order_features
+from gpuboost.backends.cpu.entries import order_entries
 from gpuboost.backends.cpu.level_rows import count_orderings, has_levels, store_set
 from gpuboost.backends.cpu.members import Pointer, size_of
 from gpuboost.backends.cpu.memory import addresses_of, atomic_add, pointer, prefetch, recast
@@ -23,6 +23,7 @@ from gpuboost.backends.cpu.node_rows import (
     rows_of,
     take_sign,
 )
+from gpuboost.backends.cpu.random_cuts import LANES, best_cut, sum_cuts
 from gpuboost.backends.cpu.row_scan import scan_entries
 from gpuboost.backends.cpu.sorting import PLACE_BITS, PLACE_MASK
 from gpuboost.backends.cpu.split import midpoint
@@ -52,8 +53,8 @@ from gpuboost.formulas.splitting import NO_GAIN
 
 # A task has its nodes, which part of the features it takes, and how many parts have ended;
 FIRST, STOP, PART, N_PARTS, N_ENDED = range(5)
-# then the best split so far.
-BEST_GAIN, PRIORITY, COLUMN, CHANNEL, CODE, MISSING_LEFT = range(5, 11)
+# then the best split so far. A random cut has a row for its code, and a drawn threshold.
+BEST_GAIN, PRIORITY, COLUMN, CHANNEL, CODE, MISSING_LEFT, DRAWN = range(5, 12)
 TASK_WORDS = 16
 TASKS_PER_THREAD = 32
 ROOTS_BEFORE_PRESORTING = 2
@@ -147,15 +148,15 @@ def _split_rows(
             )
         for at in range(1 + desk[on.N_CHANNELS]):
             longs(desk, on.NOTHING)[at] = 0
-    n_tasks = _plan_tasks(
-        longs(desk, on.NODES), span, board[N_THREADS], numbers[on.N_DRAWN], pointer(tasks, 0)
-    )
+    most_parts = -(-desk[on.N_DRAWN] // LANES) if desk[on.RANDOM] else desk[on.N_DRAWN]
+    nodes = longs(desk, on.NODES)
+    n_tasks = _plan_tasks(nodes, span, board[N_THREADS], most_parts, pointer(tasks, 0))
     share(board, n_tasks, _run_task, (programs, pointer(desks, 0), desk_words, pointer(tasks, 0)))
 
 
 @routine
 def _plan_tasks(
-    nodes: Pointer, span: tuple[int, int], n_threads: int, n_drawn: int, tasks: Pointer
+    nodes: Pointer, span: tuple[int, int], n_threads: int, most_parts: int, tasks: Pointer
 ) -> int:
     keep_loops_plain()
     total = 0
@@ -164,7 +165,7 @@ def _plan_tasks(
     quota, first, n_rows, n_tasks = total // (8 * n_threads) + 256, span[0], 0, 0
     for number in range(*span):
         size = size_of(nodes, number)
-        n_parts = min(n_drawn, n_threads, 1 + size // (2 * quota)) if size > 2 * quota else 1
+        n_parts = min(most_parts, n_threads, 1 + size // (2 * quota)) if size > 2 * quota else 1
         if n_parts > 1 and first < number:
             task = pointer(tasks, n_tasks * TASK_WORDS)
             task[FIRST], task[STOP], task[N_PARTS] = first, number, 1
@@ -220,23 +221,37 @@ def _try_features(
     order, columns = order_features(desk, node[layout.KEY], stop), columns_on(desk)
     for turn in range(first, stop):
         priority, column = order[turn] >> PLACE_BITS, columns[order[turn] & PLACE_MASK]
-        take_sign(desk, column)
-        is_ordered = has_levels(desk, column) and not desk[on.RANDOM]
-        for channel in range(count_orderings(desk) if is_ordered else 1):
-            if desk[on.RANDOM]:
-                entries = order_sides(desk, draw_threshold(desk, column, priority))
-            else:
-                entries = order_entries(desk, column, channel)
-            (keys, size, base, is_binned), to_beat = (
-                entries,
-                task[BEST_GAIN] - (priority < task[PRIORITY]),
-            )
-            gain, code, missing_left = scan_entries(programs, desk, keys, size, is_binned, to_beat)
-            if gain > to_beat:
+        if desk[on.RANDOM]:
+            lane = (turn - first) % LANES
+            if lane == 0:
+                sum_cuts(desk, pointer(order, turn), min(LANES, stop - turn))
+            gain, row, missing_left, drawn = best_cut(programs, desk, lane)
+            if gain > _gain_to_beat(task, priority):
                 task[BEST_GAIN], task[PRIORITY], task[COLUMN] = gain, priority, column
-                task[CHANNEL], task[CODE], task[MISSING_LEFT] = channel, base + code, missing_left
+                task[CODE], task[MISSING_LEFT] = row, missing_left
+                recast(task, np.float64)[DRAWN] = drawn
+        else:
+            _try_every_cut(programs, desk, task, column, priority)
         if turn >= desk[on.N_DRAWN] and task[BEST_GAIN] != NO_GAIN:
             return
+
+
+@routine
+def _try_every_cut(programs: Any, desk: Pointer, task: Pointer, column: int, priority: int) -> None:
+    take_sign(desk, column)
+    for channel in range(count_orderings(desk) if has_levels(desk, column) else 1):
+        keys, size, base, is_binned = order_entries(desk, column, channel)
+        to_beat = _gain_to_beat(task, priority)
+        gain, code, missing_left = scan_entries(programs, desk, keys, size, is_binned, to_beat)
+        if gain > to_beat:
+            task[BEST_GAIN], task[PRIORITY], task[COLUMN] = gain, priority, column
+            task[CHANNEL], task[CODE], task[MISSING_LEFT] = channel, base + code, missing_left
+
+
+@routine
+def _gain_to_beat(task: Pointer, priority: int) -> Any:
+    """The lower priority wins a tie."""
+    return task[BEST_GAIN] - (priority < task[PRIORITY])
 
 
 @routine
@@ -247,8 +262,8 @@ def _merge_parts(task: Pointer) -> bool:
         return False
     for part in range(task[N_PARTS]):
         other = pointer(first, part * TASK_WORDS)
-        if other[BEST_GAIN] > task[BEST_GAIN] - (other[PRIORITY] < task[PRIORITY]):
-            for word in range(BEST_GAIN, MISSING_LEFT + 1):
+        if other[BEST_GAIN] > _gain_to_beat(task, other[PRIORITY]):
+            for word in range(BEST_GAIN, DRAWN + 1):
                 task[word] = other[word]
     return True
 
@@ -268,23 +283,15 @@ def _store_split(desk: Pointer, node: Pointer, task: Pointer) -> None:
         return
     column, cut, size, codes = task[COLUMN], task[CODE], desk[on.SIZE], shorts(desk, on.CODES)
     node[FEATURE], node[layout.MISSING_LEFT] = column, task[MISSING_LEFT]
-    threshold = draw_threshold(desk, column, task[PRIORITY]) if desk[on.RANDOM] else 0.0
     if has_levels(desk, column):
         words = pointer(longs(desk, on.SETS), node[layout.SLOT])
-        split = column, task[CHANNEL], cut, task[MISSING_LEFT]
-        store_set(desk, split, task[PRIORITY], threshold, words)
+        split = column, task[CHANNEL], 1 if desk[on.RANDOM] else cut, task[MISSING_LEFT]
+        store_set(desk, split, task[PRIORITY], recast(task, np.float64)[DRAWN], words)
         node[CUT], node[THRESHOLD] = 0, layout.SET_BITS + node[layout.SLOT]
         return
     if desk[on.RANDOM]:
-        values = floats(desk, on.SPARE_KEYS)
-        last, highest, is_last = 0, -np.inf, True
-        threshold = threshold if cut == 1 else np.inf
-        for at in range(size):
-            value = values[at] if values[at] <= threshold else np.nan
-            last, highest = (at, value) if value >= highest else (last, highest)
-            is_last &= not values[at] > threshold
-        cut = np.int64(gather_codes(desk, column, pointer(shorts(desk, on.MEMBERS), last), 1)[0])
-        recast(node, np.float64)[THRESHOLD] = np.inf if is_last else threshold
+        codes[0], node[THRESHOLD] = task[CODE], task[DRAWN]
+        cut = np.int64(gather_codes(desk, column, codes, 1)[0])
     else:
         gather_codes(desk, column, shorts(desk, on.MEMBERS), size)
         gap = np.uint64(2**63)

@@ -54,6 +54,19 @@ LEVELS = {
     "large, tied": (LARGE, "squared_error", {"decimals": 2, "weighted": False}),
     "large, binned": (LARGE, "poisson", {"max_bins": 255, "n_drawn": 4}),
     "large, random": (LARGE, "squared_error", {"random_cuts": True}),
+    **{
+        f"random, {name}": (sizes, criterion, options | {"random_cuts": True})
+        for name, (sizes, criterion, options) in {
+            "none missing": (RAGGED, "poisson", {"missing": 0, "n_drawn": 4}),
+            "mostly missing, tied": (RAGGED, "gini", {"missing": 0.8, "decimals": 0}),
+            "limited": (RAGGED, "entropy", LIMITED | {"n_classes": (4, 2)}),
+            "3 outputs": (RAGGED, "squared_error", {"n_classes": (1,) * 3}),
+            "19 of 21 features": ([*SMALL, 3000], "gini", {"n_features": 21, "n_drawn": 19}),
+            "drawing on": (SMALL, "gini", {"n_features": 20, "n_constant": 18, "n_drawn": 1}),
+            "blocks of rows": ([4096, 4097, 9000], "squared_error", {"missing": 1e-4}),
+            "blocks of bins": ([4096, 4097, 9000], "gini", {"max_bins": 9, "missing": 1e-4}),
+        }.items()
+    },
     "over 65,536 codes": ([20_000, 50_000], "squared_error", {"n_features": 3, "missing": 0.01}),
 }
 
