@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import shutil
 from contextlib import nullcontext
@@ -35,6 +36,9 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
+    # Compiled kernels leave millions of objects, which every full collection would walk again.
+    gc.collect()
+    gc.freeze()
     if item.get_closest_marker("emulated") and not shutil.which("g++"):
         stop = pytest.fail if "CI" in os.environ else pytest.skip
         stop("The CUDA emulator needs g++, which is not on the PATH.")

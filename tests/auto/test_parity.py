@@ -1,5 +1,7 @@
 """GPUBoost makes the same choices and the same model on every backend."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -24,15 +26,20 @@ CASES = {
 }
 
 
+@cache
+def expected_for(name):
+    y, options = CASES[name]
+    with NUMPY.active():
+        model = boost(X, y, **options)
+        return model, predictions(model, NEW_X)
+
+
 @against_numpy
 @pytest.mark.parametrize("name", CASES)
 def test_every_backend_gives_the_same_bits(target, name, monkeypatch):
     monkeypatch.setattr(plan, "ROUNDS_PER_EFFORT", 1)
     y, options = CASES[name]
-    found = boost(X, y, device=target.device, **options)
-    with NUMPY.active():
-        expected = boost(X, y, **options)
-        wanted = predictions(expected, NEW_X)
+    found, (expected, wanted) = boost(X, y, device=target.device, **options), expected_for(name)
     assert found.device_.startswith(target.device)
     assert expected.forest_.trees.value.any()
     assert found.forest_ == expected.forest_

@@ -1,7 +1,6 @@
 """Device arrays: NumPy arrays behind a wall that only explicit, counted transfers cross."""
 
 import operator
-import weakref
 
 import numpy as np
 
@@ -14,11 +13,17 @@ POISON = 0x7F  # as any integer or float it is huge, so it shows in a sum and fa
 class Allocation:
     """Lives as long as any view of one piece of device memory."""
 
+    _free = None  # until the pool has granted it
+
     def __init__(self, machine, n_bytes):
         machine.check_not_capturing("an allocation")
-        weakref.finalize(self, machine.pool.allocate(n_bytes))
+        self._free = machine.pool.allocate(n_bytes)
         self.machine = machine
         self.device_id = machine.device_id
+
+    def __del__(self):
+        if self._free:
+            self._free()
 
 
 def wrap(machine, result):
