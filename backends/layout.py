@@ -5,6 +5,8 @@ N rows, F features, T trees, B bins over all features, P planes, S statistics, O
 
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 type Array = Any  # of the backend's namespace
 type Reduction = Literal["sum", "max"]
 
@@ -223,6 +225,11 @@ class Routes(NamedTuple):
     sets: Array  # int64: sets of levels. A tree's thresholds count from its first word.
     set_roots: Array  # int64[trees + 1]: where each tree's sets start
     width: int
+
+    @property
+    def sizes(self) -> Array:
+        """The nodes of each tree, on the host."""
+        return np.diff(self.roots, append=len(self.links))
 
 
 def is_set(threshold_bits: Any) -> Any:

@@ -1,5 +1,6 @@
 """CART trees and their forests are the same, bit for bit, on every backend."""
 
+import copy
 from functools import cache
 
 import numpy as np
@@ -106,6 +107,17 @@ def test_parameters(target, name):
     model = fitted(name, target.device, X, y, weights)
     assert model.device_.startswith(target.device)
     assert_as_expected(name, model, answers(model, X[:500]))
+
+
+@against_numpy
+def test_a_forests_paths(target):
+    model, X = expected("forest")[0], table_of("forest")[0]
+    with NUMPY.active():
+        wanted, wanted_starts = model.decision_path(X)
+    paths, starts = copy.copy(model).set_params(device=target.device).decision_path(X)
+    assert paths.nnz > 4 * len(X)
+    assert (paths != wanted).nnz == 0
+    assert_same_bits(starts, wanted_starts)
 
 
 @on_cuda

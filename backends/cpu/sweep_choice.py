@@ -30,7 +30,7 @@ class _Account:
         self.walking, self.n_steps = float(step @ routes.depths), int(routes.depths.sum())
         self.testing, self.reading = TEST * n_splits, 0.0
         self.unpaid = PLAN + PLAN_SPLIT * n_splits + PLAN_SET_WORD * len(routes.sets) + 0.0
-        self.can_sweep = np.diff(routes.roots, append=len(routes.links)).max() < 2 * MAX_LEAVES
+        self.can_sweep = routes.sizes.max() < 2 * MAX_LEAVES
         self.plan: Plan | None = None
 
     def gain(self, n_rows: int, n_columns: int) -> float:

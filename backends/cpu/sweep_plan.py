@@ -39,7 +39,7 @@ class Plan(NamedTuple):
 
 def plan_of(routes: Routes) -> Plan | None:
     """For trees of up to MAX_LEAVES. None if it would take too much memory."""
-    sizes = np.diff(routes.roots, append=len(routes.links))
+    sizes = routes.sizes
     (bits, links), (splits,) = routes.links.T, (routes.links[:, 0] < LEAF_BITS).nonzero()
     left = leftmost = routes.roots.repeat(sizes) + (links >> 32)
     for _ in range(int(routes.depths.max()).bit_length()):

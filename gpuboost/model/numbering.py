@@ -15,7 +15,7 @@ class Numbering:
     def __init__(self, routes: Routes) -> None:
         self.roots, n_nodes = routes.roots, len(routes.links)
         is_split = routes.links[:, 0] < LEAF_BITS
-        starts = self.roots.repeat(np.diff(self.roots, append=n_nodes))
+        starts = self.roots.repeat(routes.sizes)
         lefts, level = starts + (routes.links[:, 1] >> 32), self.roots
         self._levels = []
         while len(splits := level[is_split[level]]):
