@@ -76,9 +76,10 @@ def _add_missing(xp: Namespace, left: Ints, present: Ints, total: Ints) -> Ints:
     return left + (total - present)
 
 
-lesser, greater, note_missing, draw = map(on_lanes, (_lesser, _greater, _note_missing, _draw))
-mask_left, value_if, row_of_top = map(on_lanes, (_mask_left, _value_if, _row_of_top))
-amount_if, add_if, add_missing = map(on_lanes, (_amount_if, _add_if, _add_missing))
+lesser, greater, draw = on_lanes(_lesser), on_lanes(_greater), on_lanes(_draw)
+note_missing, mask_left = on_lanes(_note_missing), on_lanes(_mask_left)
+value_if, row_of_top = on_lanes(_value_if), on_lanes(_row_of_top)
+amount_if, add_if, add_missing = on_lanes(_amount_if), on_lanes(_add_if), on_lanes(_add_missing)
 
 
 @routine
