@@ -217,9 +217,7 @@ def check_build(source, architecture):
 @pytest.mark.xdist_group("sources")
 @pytest.mark.parametrize("architecture", [75, 80, 90])
 def test_nvrtc_builds_every_kernel_and_leaves_nothing_to_fuse(sources, architecture):
-    """Modules with the same kernels differ in their formulas, which one architecture can prove."""
-    one_of_each = {tuple(declared_kernels(source)): source for source in sources}
-    for source in sources if architecture == 90 else one_of_each.values():
+    for source in sources:
         check_build(source, architecture)
 
 
