@@ -30,6 +30,8 @@ class Backend(ABC):
     # histograms may. Neither affects a result.
     batch_bytes = 2**23
     histogram_bytes = 2**30
+    # How many bytes the device could work through while the host reads a result and acts on it.
+    sync_bytes = 0
     # Reductions over rows take in those of the other shards, if there are any.
     shard: Shard = WHOLE
 

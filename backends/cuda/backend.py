@@ -21,6 +21,7 @@ from gpuboost.formulas.elementary import restore_subnormal
 SIGN_BIT = -(2**63)
 # A line this long is worth a sort of its own.
 LONG_LINE = 2**19
+SYNC_BYTES_PER_MULTIPROCESSOR = 2**20
 
 
 class CudaBackend(Backend):
@@ -44,6 +45,7 @@ class CudaBackend(Backend):
         self._exits.enter_context(self.device)
         self._exits.enter_context(explaining_shortage(self.number, self.estimated_bytes))
         self.batch_bytes, self.histogram_bytes = memory // 32, memory // 8
+        self.sync_bytes = self.multiprocessors * SYNC_BYTES_PER_MULTIPROCESSOR
         return self
 
     def __exit__(self, *exception: Any) -> None:

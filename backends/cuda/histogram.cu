@@ -8,6 +8,7 @@
 constexpr int HALF_WORDS = MAX_CODES * 32;
 constexpr int ROWS_IN_FLIGHT = 8;
 constexpr int FLUSH_COST = 1024;  // in rows
+constexpr int LEAST_SHARE = 2048;
 
 // The bundles of a tile that are summed. If those with an open feature fit a narrower tile, a
 // thread *picks* its four codes one by one, and a warp takes that many more rows at once.
@@ -82,7 +83,8 @@ __device__ inline void flush(const unsigned* words, Bundling bundling, Picks pic
   const int at = Form::PICKED ? picks[repeated] : repeated;
   const int bundle = blockIdx.y * 32 + at;
   if (at < 0 || bundle >= bundling.n_bundles || (half && !Form::PACKED)) return;
-  for (int digit = bundling.bundles[bundle]; digit < bundling.bundles[bundle + 1]; ++digit) {
+  const int first = bundling.bundles[bundle], stop = bundling.bundles[bundle + 1];
+  for (int digit = first; digit < stop; ++digit) {
     const long long* offsets = bundling.offsets + bundling.digits[2 * digit];
     const unsigned place = bundling.digits[2 * digit + 1], n_codes = offsets[1] - offsets[0];
     long long* target = bins + offsets[0] * n_statistics + statistic + half;
@@ -91,7 +93,10 @@ __device__ inline void flush(const unsigned* words, Bundling bundling, Picks pic
       const unsigned* low = words + cell * 32 + column;
       long long sum = half ? (long long)low[0] : (long long)(int)low[HALF_WORDS];
       if (!Form::PACKED) sum = join_halves(low[0], low[HALF_WORDS]);
-      if (sum != 0) add_global(target + cell / place % n_codes * n_statistics, sum);
+      if (sum == 0) continue;
+      unsigned code = cell;
+      if (stop - first > 1) code = cell / place % n_codes;
+      add_global(target + code * n_statistics, sum);
     }
   }
 }
@@ -159,7 +164,7 @@ __device__ inline void sum_tile(unsigned* shared_words, Constraints rules, Bundl
       __syncthreads();
     }
   };
-  for_each_piece(nodes, n_jobs, FLUSH_COST, 2 * FLUSH_COST, node_of, visit);
+  for_each_piece(nodes, n_jobs, FLUSH_COST, LEAST_SHARE, node_of, visit);
 }
 
 // Adds to `histograms` [jobs, bins, statistics], which the caller has zeroed.

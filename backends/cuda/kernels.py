@@ -178,7 +178,8 @@ def split_histograms(
     histograms = growth.histograms, *growth.histograms.shape[1:], bins.offsets, bins.categorical
     nodes = growth.nodes, growth.limits, *rules_of(growth), work.first_node
     pairs = *histograms, n_features, *nodes, n_nodes, work.paired, work.first_slot
-    launch_warps("scan_features", n_nodes * n_features, *pairs, gains)
+    found, rows = (gains, ranges, n_parts), (targets, planes, packed, n_rows, growth.rows)
+    launch_warps("scan_features", n_nodes * (n_features + n_parts), *pairs, *found, *rows)
 
     # A warp places the levels that a byte holds, and a large block any more.
     widths = (32, MANY_LEVELS_THREADS) if most_codes(growth) > MAX_CODES else (32,)
@@ -187,13 +188,7 @@ def split_histograms(
         grid = (min(filling, n_nodes * n_features),)
         _fixed(backend, "scan_levels", *build)(grid, threads, *pairs, *units, gains)
 
-    rows = targets, planes, planes.shape[1], packed, n_rows, growth.nodes, growth.rows
-    launch_warps(
-        "probe_targets", n_nodes * n_parts, *rows, work.first_node, n_nodes, n_parts, ranges
-    )
-
-    found = gains, ranges, n_parts, n_drawn, bins.lowest, bins.highest
-    launch_warps("choose_splits", n_nodes, *pairs, *found)
+    launch_warps("choose_splits", n_nodes, *pairs, *found, n_drawn, bins.lowest, bins.highest)
     if has_levels:
         sets = *units, growth.sets, growth.set_words
         _fixed(backend, "store_subsets", *build)((n_nodes,), widths[-1], *histograms, *nodes, *sets)

@@ -143,7 +143,8 @@ extern "C" __global__ void __launch_bounds__(512)
     const double* own_limits = limits + N_LIMITS * nodes[id * N_FIELDS + TREE];
     const Fence fence = rules.fence(id, feature, own_limits);
     long long gain =
-        scan_feature<false>(space.placed, levels.n_places(), n_statistics, own_limits, fence).gain;
+        scan_feature<false>({space.placed, levels.n_places(), (int)n_statistics}, own_limits, fence)
+            .gain;
     if (levels.n_levels > FEW_LEVELS) {
       gain = gain_beyond_chance(gain, levels.n_heavy, levels.gradient, levels.hessian, spread[0],
                                 spread[1], unit);
@@ -193,7 +194,7 @@ extern "C" __global__ void __launch_bounds__(512)
     const Constraints rules = {traits,  paths,    0,
                                n_words, confines, closes};  // a fence reads tree 0
     limits += N_LIMITS * node[TREE];
-    best = scan_feature<true>(space.placed, levels.n_places(), n_statistics, limits,
+    best = scan_feature<true>({space.placed, levels.n_places(), (int)n_statistics}, limits,
                               rules.fence(id, node[FEATURE], limits));
   }
   const int last_left = block_max(best.code), missing_left = block_max(best.missing_left);

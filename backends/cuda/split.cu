@@ -1,4 +1,4 @@
-// Three launches find the best splits. In each, a warp works alone on one item.
+// Two launches find the best splits. In each, a warp works alone on one item.
 // They leave the bins of categorical features to level_bins.cu.
 
 constexpr int CODES_PER_LANE = MAX_CODES / 32;
@@ -20,6 +20,42 @@ __device__ inline void subtract_sibling(long long* words, const long long* built
   if (words == built) return;
 #pragma unroll 4
   for (int i = thread; i < n_words; i += n_threads) words[i] -= built[i];
+}
+
+// A feature's bins [n_codes, n_statistics], with `gap` unused words after each lane's codes.
+struct FeatureBins {
+  const long long* words;
+  int n_codes, n_statistics, gap;
+
+  __device__ long long operator()(int code, int statistic) const {
+    return words[code * n_statistics + code / CODES_PER_LANE * gap + statistic];
+  }
+};
+
+constexpr int STAGED_WORDS = 3 * MAX_CODES + 32;
+
+// As subtract_sibling, for one warp, and copies the result to shared memory. Lanes that scan codes
+// of their own would each read a different cache line; there the gaps put them in different banks.
+template <int N_STATISTICS>
+__device__ inline FeatureBins stage_bins(long long* words, const long long* built, int n_codes,
+                                         long long* staged) {
+  constexpr int LANE_WORDS = CODES_PER_LANE * N_STATISTICS;
+  long long values[LANE_WORDS];
+#pragma unroll
+  for (int i = 0; i < LANE_WORDS; ++i) {
+    const int at = 32 * i + lane_id();
+    values[i] = at < n_codes * N_STATISTICS ? words[at] : 0;
+    if (at < n_codes * N_STATISTICS && words != built) values[i] -= built[at];
+  }
+#pragma unroll
+  for (int i = 0; i < LANE_WORDS; ++i) {
+    const int at = 32 * i + lane_id();
+    if (at >= n_codes * N_STATISTICS) break;
+    if (words != built) words[at] = values[i];
+    staged[at + at / LANE_WORDS] = values[i];
+  }
+  __syncwarp();
+  return {staged, n_codes, N_STATISTICS, 1};
 }
 
 struct Candidate {
@@ -45,23 +81,22 @@ __device__ inline CutDraws draws_of(const double* limits, long long key, long lo
   return {(int)limits[N_CUTS], feature_priority(key, feature)};
 }
 
-// The best split of one feature's bins [n_codes, n_statistics], the same in every lane.
-// Without LOCATE, only the gain is set.
+// The best split of one feature, the same in every lane. Without LOCATE, only the gain is set.
 template <bool LOCATE, bool CONFINED>
-__device__ inline Candidate scan_bins(const long long* bins, int n_codes, int n_statistics,
-                                      const double* limits, Fence fence, CutDraws draws) {
-  const int first = lane_id() * CODES_PER_LANE, at[3] = {0, 1, n_statistics - 1};
+__device__ inline Candidate scan_bins(FeatureBins bins, const double* limits, Fence fence,
+                                      CutDraws draws) {
+  const int first = lane_id() * CODES_PER_LANE, at[3] = {0, 1, bins.n_statistics - 1};
   long long own[CODES_PER_LANE][3], left[3], total[3], missing[3];
 #pragma unroll
   for (int s = 0; s < 3; ++s) {
     long long sum = 0;
 #pragma unroll
     for (int i = 0; i < CODES_PER_LANE; ++i) {
-      const bool is_value = first + i != MISSING_CODE && first + i < n_codes;
-      own[i][s] = is_value ? bins[(first + i) * n_statistics + at[s]] : 0;
+      const bool is_value = first + i != MISSING_CODE && first + i < bins.n_codes;
+      own[i][s] = is_value ? bins(first + i, at[s]) : 0;
       sum += own[i][s];
     }
-    missing[s] = bins[at[s]];
+    missing[s] = bins(MISSING_CODE, at[s]);
     left[s] = warp_prefix_sum(sum) - sum;
     total[s] = __shfl_sync(ALL_LANES, left[s] + sum, 31) + missing[s];
   }
@@ -114,22 +149,20 @@ __device__ inline Candidate scan_bins(const long long* bins, int n_codes, int n_
 }
 
 template <bool LOCATE>
-__device__ inline Candidate scan_feature(const long long* bins, int n_codes, int n_statistics,
-                                         const double* limits, Fence fence, CutDraws draws = {}) {
-  return fence.confines
-             ? scan_bins<LOCATE, true>(bins, n_codes, n_statistics, limits, fence, draws)
-             : scan_bins<LOCATE, false>(bins, n_codes, n_statistics, limits, fence, draws);
+__device__ inline Candidate scan_feature(FeatureBins bins, const double* limits, Fence fence,
+                                         CutDraws draws = {}) {
+  return fence.confines ? scan_bins<LOCATE, true>(bins, limits, fence, draws)
+                        : scan_bins<LOCATE, false>(bins, limits, fence, draws);
 }
 
 // The bound between the sides of a split, the same in every lane.
-__device__ inline double find_middle(const long long* bins, int n_codes, int n_statistics,
-                                     Candidate split, double l2, Fence fence) {
+__device__ inline double find_middle(FeatureBins bins, Candidate split, double l2, Fence fence) {
   long long left[2] = {}, total[2] = {};
-  for (int code = lane_id(); code < n_codes; code += 32) {
+  for (int code = lane_id(); code < bins.n_codes; code += 32) {
     const bool goes_left = !code_side(code, split.code, split.missing_left);
     for (int s = 0; s < 2; ++s) {
-      total[s] += bins[code * n_statistics + s];
-      left[s] += goes_left * bins[code * n_statistics + s];
+      total[s] += bins(code, s);
+      left[s] += goes_left * bins(code, s);
     }
   }
   for (int s = 0; s < 2; ++s) left[s] = warp_sum(left[s]), total[s] = warp_sum(total[s]);
@@ -137,56 +170,17 @@ __device__ inline double find_middle(const long long* bins, int n_codes, int n_s
                         fence.upper);
 }
 
-// One warp a node and feature: derives the node's bins if they were not built, and writes their
-// best gain to `gains` [nodes, features].
-extern "C" __global__ void __launch_bounds__(128)
-    scan_features(long long* histograms, long long n_bins, long long n_statistics,
-                  const long long* offsets, const unsigned char* categorical, long long n_features,
-                  const long long* nodes, const double* limits, const long long* traits,
-                  const long long* paths, long long n_words, long long confines, long long closes,
-                  long long first_node, long long n_nodes, long long paired, long long first_slot,
-                  long long* gains) {
-  const long long index = warp_id() / n_features, feature = warp_id() % n_features;
-  const long long id = first_node + index;
-  if (index >= n_nodes || size_of(nodes, id) == 0) return;
-  const int n_codes = offsets[feature + 1] - offsets[feature];
-  const long long slot = slot_of(nodes, first_node, paired, first_slot, id);
-  const auto derive = [&](long long first_bin, int count) {
-    const auto bins_in = [&](long long own) {
-      return histograms + (own * n_bins + first_bin) * n_statistics;
-    };
-    subtract_sibling(bins_in(slot), bins_in(first_slot + (index >> paired)), count * n_statistics,
-                     lane_id(), 32);
-    return bins_in(slot);
-  };
-  // The spread, if there is one, follows the last feature.
-  if (HAS_LEVELS && feature == 0) derive(offsets[n_features], n_bins - offsets[n_features]);
-  const Constraints rules = {traits, paths, n_features, n_words, confines, closes};
-  const long long tree = nodes[id * N_FIELDS + TREE];
-  if ((HAS_LEVELS && categorical[feature]) || !rules.is_open(id, tree, feature)) return;
-  const long long* bins = derive(offsets[feature], n_codes);
-  __syncwarp();
-  const double* own_limits = limits + N_LIMITS * tree;
-  const Fence fence = rules.fence(id, feature, own_limits);
-  const CutDraws draws = draws_of(own_limits, nodes[id * N_FIELDS + KEY], feature);
-  const long long gain =
-      scan_feature<false>(bins, n_codes, n_statistics, own_limits, fence, draws).gain;
-  if (lane_id() == 0) gains[warp_id()] = gain;
-}
-
-// One warp a part of a node's rows: writes the least and greatest target that it meets in the bag
-// to `ranges` [nodes, parts, 2]. It stops once they differ, which is nearly always at once.
-extern "C" __global__ void __launch_bounds__(128)
-    probe_targets(const double* targets, const long long* planes, long long n_planes,
-                  long long packed, long long n_rows, const long long* nodes, const int* rows,
-                  long long first_node, long long n_nodes, long long n_parts, void* ranges) {
-  if (warp_id() / n_parts >= n_nodes) return;
-  const long long* node = nodes + (first_node + warp_id() / n_parts) * N_FIELDS;
+// Writes the least and greatest target in the bag that it meets in one part of a node's rows.
+// It stops once they differ, which is nearly always at once.
+__device__ inline void probe_targets(const double* targets, const long long* planes,
+                                     long long n_planes, long long packed, long long n_rows,
+                                     const long long* node, const int* rows, long long part,
+                                     long long n_parts, double* range) {
   const long long* hessians = planes + (node[TREE] * n_planes + !packed) * n_rows;
   const Members members(rows, node, n_rows, node[BEGIN]);
   const long long size = node[END] - node[BEGIN];
   double least = INFINITE, greatest = -INFINITE;
-  for (long long first = warp_id() % n_parts * 32; first < size && !(least < greatest);
+  for (long long first = part * 32; first < size && !(least < greatest);
        first += 32 * n_parts) {
     const int row = first + lane_id() < size ? members[first + lane_id()] : -1;
     if (row >= 0 && hessians[row] != 0) {
@@ -196,11 +190,54 @@ extern "C" __global__ void __launch_bounds__(128)
     }
     least = warp_min(least), greatest = warp_max(greatest);
   }
-  if (lane_id() < 2) ((double*)ranges)[2 * warp_id() + lane_id()] = lane_id() ? greatest : least;
+  if (lane_id() < 2) range[lane_id()] = lane_id() ? greatest : least;
+}
+
+// One warp a node and feature: derives the node's bins if they were not built, and writes their
+// best gain to `gains` [nodes, features]. Further warps fill in `ranges` [nodes, parts, 2].
+extern "C" __global__ void __launch_bounds__(128)
+    scan_features(long long* histograms, long long n_bins, long long n_statistics,
+                  const long long* offsets, const unsigned char* categorical, long long n_features,
+                  const long long* nodes, const double* limits, const long long* traits,
+                  const long long* paths, long long n_words, long long confines, long long closes,
+                  long long first_node, long long n_nodes, long long paired, long long first_slot,
+                  long long* gains, void* ranges, long long n_parts, const double* targets,
+                  const long long* planes, long long packed, long long n_rows, const int* rows) {
+  __shared__ long long staged[4][STAGED_WORDS];
+  if (const long long probe = warp_id() - n_nodes * n_features; probe >= 0) {
+    if (probe >= n_nodes * n_parts) return;
+    return probe_targets(targets, planes, n_statistics - packed, packed, n_rows,
+                         nodes + (first_node + probe / n_parts) * N_FIELDS, rows, probe % n_parts,
+                         n_parts, (double*)ranges + 2 * probe);
+  }
+  const long long index = warp_id() / n_features, feature = warp_id() % n_features;
+  const long long id = first_node + index;
+  if (size_of(nodes, id) == 0) return;
+  const int n_codes = offsets[feature + 1] - offsets[feature];
+  const long long slot = slot_of(nodes, first_node, paired, first_slot, id);
+  long long* own = histograms + slot * n_bins * n_statistics;
+  const long long* built = histograms + (first_slot + (index >> paired)) * n_bins * n_statistics;
+  if (HAS_LEVELS && feature == 0) {  // the spread, if there is one, follows the last feature
+    const long long start = offsets[n_features] * n_statistics;
+    subtract_sibling(own + start, built + start, n_bins * n_statistics - start, lane_id(), 32);
+  }
+  const Constraints rules = {traits, paths, n_features, n_words, confines, closes};
+  const long long tree = nodes[id * N_FIELDS + TREE];
+  if ((HAS_LEVELS && categorical[feature]) || !rules.is_open(id, tree, feature)) return;
+  own += offsets[feature] * n_statistics, built += offsets[feature] * n_statistics;
+  const FeatureBins bins = n_statistics == 2
+                               ? stage_bins<2>(own, built, n_codes, staged[threadIdx.x / 32])
+                               : stage_bins<3>(own, built, n_codes, staged[threadIdx.x / 32]);
+  const double* own_limits = limits + N_LIMITS * tree;
+  const Fence fence = rules.fence(id, feature, own_limits);
+  const CutDraws draws = draws_of(own_limits, nodes[id * N_FIELDS + KEY], feature);
+  const long long gain = scan_feature<false>(bins, own_limits, fence, draws).gain;
+  if (lane_id() == 0) gains[warp_id()] = gain;
 }
 
 __device__ inline bool is_impure(const double* ranges, long long n_parts) {
   double least = INFINITE, greatest = -INFINITE;
+#pragma unroll 8
   for (int part = lane_id(); part < n_parts; part += 32) {
     least = ranges[2 * part] < least ? ranges[2 * part] : least;
     greatest = ranges[2 * part + 1] > greatest ? ranges[2 * part + 1] : greatest;
@@ -231,12 +268,11 @@ __device__ inline int choose_feature(const long long* gains, int n_features, int
   }
   long long gain = NO_GAIN, priority = KEY_RANGE;
   int feature = -1;
+#pragma unroll 8
   for (int f = lane_id(); f < n_features; f += 32) {
-    const long long own = feature_priority(key, f);
-    if (own > last_drawn || !is_open(f)) continue;
-    if (gains[f] > gain || (gains[f] == gain && own < priority)) {
-      gain = gains[f], priority = own, feature = f;
-    }
+    const long long own = feature_priority(key, f), own_gain = is_open(f) ? gains[f] : NO_GAIN;
+    const bool is_better = (own_gain > gain) | ((own_gain == gain) & (own < priority));
+    if (is_better & (own <= last_drawn)) gain = own_gain, priority = own, feature = f;
   }
   const long long best = warp_max(gain);
   if (gain != best) priority = KEY_RANGE;
@@ -272,21 +308,22 @@ extern "C" __global__ void __launch_bounds__(128)
   if (HAS_LEVELS && feature >= 0 && categorical[feature]) {
     best.gain = gains[n_features * warp_id() + feature];
   } else if (feature >= 0) {
-    const long long* bins = histograms + (slot * n_bins + offsets[feature]) * n_statistics;
-    const int n_codes = offsets[feature + 1] - offsets[feature];
+    const FeatureBins bins = {histograms + (slot * n_bins + offsets[feature]) * n_statistics,
+                              (int)(offsets[feature + 1] - offsets[feature]), (int)n_statistics};
     limits += N_LIMITS * node[TREE];
     const Fence fence = rules.fence(id, feature, limits);
     const CutDraws draws = draws_of(limits, node[KEY], feature);
-    best = scan_feature<true>(bins, n_codes, n_statistics, limits, fence, draws);
+    best = scan_feature<true>(bins, limits, fence, draws);
     if (fence.sign != 0) {
-      const double middle = find_middle(bins, n_codes, n_statistics, best, limits[L2], fence);
+      const double middle = find_middle(bins, best, limits[L2], fence);
       if (lane_id() == 0)
         paths[id * (PATH_GROUPS + n_words) + MIDDLE] = __double_as_longlong(middle);
     }
     lowest += (long long)feature * MAX_CODES, highest += (long long)feature * MAX_CODES;
     threshold = best.following == best.code ? INFINITE
                                             : midpoint(highest[best.code], lowest[best.following]);
-    for (int code = lane_id(); code < MAX_CODES; code += 32) cut += lowest[code] <= threshold;
+#pragma unroll
+    for (int i = 0; i < CODES_PER_LANE; ++i) cut += lowest[32 * i + lane_id()] <= threshold;
     cut = warp_sum(cut);
     if (highest[cut] > threshold) threshold = highest[cut];
   }

@@ -95,9 +95,9 @@ class RoundTrees(ABC):
         if settings.min_impurity_split and isinstance(search, FlooredSearch):
             search.purity = self._purity(trees)
         data, source = self._data(trees)
-        grown, leaves = self.grower.grow(data, keys[trees], self.limits[trees], source)
-        sums = self.derivatives.sum_by_leaf(trees, leaves, 2 * len(grown.nodes))
-        whole = grown
+        leaves, n_labels = self.grower.start(data, keys[trees], self.limits[trees], source)
+        sums = self.derivatives.sum_by_leaf(trees, leaves, n_labels)
+        whole = grown = self.grower.finish()
         if settings.min_hessian and isinstance(data, Statistics) and data.packed:
             grown = self._without_light_leaves(grown, trees, sums)
         if settings.ccp_alpha:

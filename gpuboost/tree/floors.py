@@ -36,8 +36,8 @@ class FlooredSearch:
         self.levels, self.keeps_one_line = search.levels, search.keeps_one_line
         self.n_features = search.n_features
 
-    def new_histograms(self, batch_size: int) -> Array:
-        return self.search.new_histograms(batch_size)
+    def new_histograms(self, batch_size: int, n_extra: int) -> Array:
+        return self.search.new_histograms(batch_size, n_extra)
 
     def claim_sets(self, growth: Growth, first_node: int, n_nodes: int, n_used: int) -> int:
         return self.search.claim_sets(growth, first_node, n_nodes, n_used)

@@ -29,7 +29,8 @@ class Order(Protocol):
     def next_parents(self, nodes: Array, n_nodes: int) -> Array | None:
         """The nodes to expand, now that the first ``n_nodes`` are evaluated; None to stop."""
 
-    def finish(self, nodes: Array) -> Grown: ...
+    def finish(self, nodes: Array) -> Grown:
+        """The trees, from all their nodes."""
 
 
 class Levels:
@@ -45,7 +46,7 @@ class Levels:
         return self._parents(nodes, first) if self.levels_left else None
 
     def finish(self, nodes: Array) -> Grown:
-        host = self.backend.copy_to_host(nodes[: self.n_nodes, :])
+        host = self.backend.copy_to_host(nodes)
         return Grown(host, self.n_trees, host[:, GAIN] != NO_GAIN)
 
     def _parents(self, nodes: Array, first: int) -> Array | None:
@@ -58,12 +59,7 @@ class FixedLevels(Levels):
 
     def __init__(self, backend: Backend, n_trees: int, max_depth: int, node_ids: Array) -> None:
         super().__init__(backend, n_trees, max_depth)
-        self.node_ids, self.max_depth = node_ids, max_depth
-
-    def finish(self, nodes: Array) -> Grown:
-        # A backend may replay the steps without calling next_parents.
-        self.n_nodes = self.n_trees * (2**self.max_depth - 1)
-        return super().finish(nodes)
+        self.node_ids = node_ids
 
     def _parents(self, nodes: Array, first: int) -> Array:
         return self.node_ids[first : self.n_nodes]

@@ -39,7 +39,8 @@ class Search(Protocol):
     keeps_one_line: bool
     levels: CodeLevels | None
 
-    def new_histograms(self, batch_size: int) -> Array: ...
+    def new_histograms(self, batch_size: int, n_extra: int) -> Array:
+        """With room for ``n_extra`` more nodes a tree than its shape calls for."""
 
     def claim_sets(self, growth: Growth, first_node: int, n_nodes: int, n_used: int) -> int:
         """How many more words of ``growth.sets`` these nodes may need when they are evaluated."""
@@ -67,8 +68,14 @@ class HistogramSearch:
         self.slot_bytes = 8 * table.n_bins * n_statistics
         self.bytes_per_tree = slots * self.slot_bytes
 
-    def new_histograms(self, batch_size: int) -> Array:
-        n_bytes = min(batch_size * self.bytes_per_tree, self.backend.histogram_bytes)
+    def bytes_moved(self, n_nodes: int) -> int:
+        """Roughly, to evaluate a level of one tree."""
+        return self.table.n_rows * self.n_features // 2 + 3 * n_nodes * self.slot_bytes
+
+    def new_histograms(self, batch_size: int, n_extra: int) -> Array:
+        self.batch_size = batch_size
+        per_tree = self.bytes_per_tree + n_extra // 2 * self.slot_bytes
+        n_bytes = min(batch_size * per_tree, self.backend.histogram_bytes)
         n_bytes = self.backend.shard.merge(n_bytes, min)
         shape = max(1, n_bytes // self.slot_bytes), self.table.n_bins, self.n_statistics
         return self.backend.empty(shape, self.backend.xp.int64)
@@ -81,8 +88,7 @@ class HistogramSearch:
 
     def evaluate(self, growth: Growth, data: Statistics, first_node: int, n_nodes: int) -> None:
         # Each job so far has taken a slot: one for each root, and one for each two children.
-        self.n_roots: int = self.n_roots if first_node else n_nodes
-        free_slot, n_slots = (first_node + self.n_roots) // 2, growth.histograms.shape[0]
+        free_slot, n_slots = (first_node + self.batch_size) // 2, growth.histograms.shape[0]
         if first_node and free_slot + n_nodes // 2 <= n_slots:
             return self._run(growth, data, Work(first_node, n_nodes // 2, True, free_slot))
         # This overwrites the parents' histograms, so no later step subtracts either.
@@ -108,7 +114,7 @@ class RowSearch:
         self.n_features = ranks.by_feature.shape[0]
         self.bytes_per_tree = 100 * ranks.by_feature.shape[1]  # mostly a full tree's node table
 
-    def new_histograms(self, batch_size: int) -> Array:
+    def new_histograms(self, batch_size: int, n_extra: int) -> Array:
         return self.backend.empty((0, 0, 0), self.backend.xp.int64)
 
     def claim_sets(self, growth: Growth, first_node: int, n_nodes: int, n_used: int) -> int:

@@ -46,7 +46,7 @@ class SparseSearch:
         self.by_feature[...] = 0
         self.n_features, self.bytes_per_tree = entries.shape[1], 4 * entries.shape[0]
 
-    def new_histograms(self, batch_size: int) -> Array:
+    def new_histograms(self, batch_size: int, n_extra: int) -> Array:
         return self.backend.empty((0, 0, 0), self.backend.xp.int64)
 
     def claim_sets(self, growth: Growth, first_node: int, n_nodes: int, n_used: int) -> int:

@@ -6,7 +6,7 @@ from sklearn.tree import DecisionTreeRegressor
 from gpuboost.model.forest import LEAF
 from gpuboost.tree import grower
 
-from ..support import assert_same_model, column, fit, make_table
+from ..support import assert_same_model, column, fit, make_level_table, make_table
 from ..targets import NUMPY
 
 ONE_TREE = {"n_estimators": 1, "learning_rate": 1.0}
@@ -35,6 +35,39 @@ def test_one_tree_is_scikit_learns(shape, weighted):
     assert model.forest_.trees.sizes.tolist() == [expected.tree_.node_count]
 
 
+def set_budget(monkeypatch, budget_for):
+    start = grower.Grower.__init__
+
+    def start_on_a_budget(self, backend, search, *arguments):
+        vars(backend).update({name: int(size) for name, size in budget_for(search).items()})
+        start(self, backend, search, *arguments)
+
+    monkeypatch.setattr(grower.Grower, "__init__", start_on_a_budget)
+
+
+@pytest.mark.parametrize("n_leaves", [None, 7])
+def test_replays_of_unequal_batches_keep_their_sets(target, monkeypatch, n_leaves):
+    X, y = make_level_table(300, (9, 14), n_classes=3)
+    shape = {"max_depth": 3, "max_leaf_nodes": n_leaves, "n_estimators": 4}
+    with NUMPY.active():
+        expected = fit(X, y, categorical_features=[1, 2], **shape)
+    n_trees = 2 / (grower.BEST_FIRST_BATCHES if n_leaves else 1)
+    set_budget(
+        monkeypatch, lambda search: {"batch_bytes": n_trees * (search.bytes_per_tree + 3100)}
+    )
+    model = fit(X, y, categorical_features=[1, 2], device=target.device, **shape)
+    assert_same_model(model, expected)
+
+
+def test_replays_follow_nodes_that_have_moved(target, monkeypatch):
+    X, y = make_table(400, 1)
+    shape = {"max_depth": None, "max_leaf_nodes": 70, "n_estimators": 4}
+    with NUMPY.active():
+        expected = fit(X, y, **shape)
+    set_budget(monkeypatch, lambda search: {"sync_bytes": 8 * search.slot_bytes})
+    assert_same_model(fit(X, y, device=target.device, **shape), expected)
+
+
 @pytest.mark.parametrize(
     "shape", [{"max_depth": 4}, {"max_depth": None, "max_leaf_nodes": 9}], ids=["levels", "best"]
 )
@@ -45,6 +78,9 @@ def test_one_tree_is_scikit_learns(shape, weighted):
         {"batch_bytes": 200_000},
         {"histogram_bytes": 1},
         {"histogram_bytes": 1e5},
+        {"sync_bytes": 0},
+        {"sync_bytes": 3e5},
+        {"sync_bytes": 1e9, "histogram_bytes": 1e5},
     ],
     ids=str,
 )
@@ -52,13 +88,7 @@ def test_memory_budgets_change_nothing(target, monkeypatch, shape, budget):
     X, y = make_table(300, 3, 5)
     with NUMPY.active():
         expected = fit(X, y, max_features=2, **shape)
-    start = grower.Grower.__init__
-
-    def start_on_a_budget(self, backend, *arguments):
-        vars(backend).update({name: int(n_bytes) for name, n_bytes in budget.items()})
-        start(self, backend, *arguments)
-
-    monkeypatch.setattr(grower.Grower, "__init__", start_on_a_budget)
+    set_budget(monkeypatch, lambda search: budget)
     assert_same_model(fit(X, y, max_features=2, device=target.device, **shape), expected)
 
 
