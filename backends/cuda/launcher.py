@@ -17,7 +17,11 @@ DEFAULT_SHARED_BYTES = 48 * 1024
 MAX_GRID = 2**31 - 1, 65_535, 65_535
 BLOCKS_PER_MULTIPROCESSOR = 8
 
-_DTYPE_NAMES = {np.dtype(name): name for name in ("float64", "int64", "int32", "uint8")}
+_BY_TREE, _BY_ROW = (
+    {np.dtype(name): Operand(axis, name) for name in ("float64", "int64", "int32", "uint8")}
+    for axis in ("tree", "row")
+)
+_FLOAT, _INTEGER = Operand("nothing", "float64"), Operand("nothing", "int64")
 _DTYPES = {c_type: np.dtype(name) for name, c_type in C_TYPES.items()}
 _SCALARS = {"long long": int, "double": float}
 
@@ -85,17 +89,18 @@ def describe_operands(values: tuple[Any, ...]) -> tuple[tuple[Operand, ...], lis
     for value in values:
         if value is ROW_NUMBER:
             operands.append(Operand("row number", "int64"))
-        elif isinstance(value, int | float):
-            operands.append(Operand("nothing", "float64" if isinstance(value, float) else "int64"))
+        elif isinstance(value, (int, float)):
+            operands.append(_FLOAT if isinstance(value, float) else _INTEGER)
             arguments.append(value)
-        elif value.ndim == 1:
-            operands.append(Operand("tree", _DTYPE_NAMES[value.dtype]))
+        elif len(shape := value.shape) == 1:
+            operands.append(_BY_TREE[value.dtype])
             arguments.append(value)
         else:
-            if value.shape[1] > 1 and value.strides[1] != value.itemsize:
+            (tree_stride, row_stride), itemsize = value.strides, value.itemsize
+            if shape[1] > 1 and row_stride != itemsize:
                 raise TypeError("The rows of an elementwise operand must be contiguous.")
-            operands.append(Operand("row", _DTYPE_NAMES[value.dtype]))
-            arguments += [value, value.strides[0] // value.itemsize if value.shape[0] > 1 else 0]
+            operands.append(_BY_ROW[value.dtype])
+            arguments += value, tree_stride // itemsize if shape[0] > 1 else 0
     return tuple(operands), arguments
 
 
