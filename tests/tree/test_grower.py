@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -61,10 +63,17 @@ def test_replays_of_unequal_batches_keep_their_sets(target, monkeypatch, n_leave
 
 def test_replays_follow_nodes_that_have_moved(target, monkeypatch):
     X, y = make_table(400, 1)
-    shape = {"max_depth": None, "max_leaf_nodes": 70, "n_estimators": 4}
+    shape = {"max_depth": None, "max_leaf_nodes": 6, "n_estimators": 5}
     with NUMPY.active():
         expected = fit(X, y, **shape)
-    set_budget(monkeypatch, lambda search: {"sync_bytes": 8 * search.slot_bytes})
+    start, rounds = grower.Grower.start, itertools.count()
+
+    def outgrow_in_the_third_round(self, *arguments):
+        if next(rounds) == 2:
+            self._reserve(self.growth.nodes.shape[0] + 1)
+        return start(self, *arguments)
+
+    monkeypatch.setattr(grower.Grower, "start", outgrow_in_the_third_round)
     assert_same_model(fit(X, y, device=target.device, **shape), expected)
 
 
