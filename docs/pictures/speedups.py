@@ -32,8 +32,8 @@ def read_speedups(page: str) -> dict[str, Speedups]:
     panels = {heading: {} for heading in TITLES}
     for heading, tables in panels.items():
         for row in first_table(page, heading):
-            name = row["Table"] + (f", on the {row['Data on']}" if "Data on" in row else "")
-            tables.setdefault(name, {})[row["Trees"]] = float(row["Speed-up"].removesuffix("x"))
+            speedup = float(row["Speed-up"].removesuffix("x"))
+            tables.setdefault(row["Table"], {})[row["Trees"]] = speedup
     return panels
 
 
