@@ -50,7 +50,7 @@ def test_an_interrupted_fit_leaves_every_byte(name, monkeypatch):
     model = small(name, random_state=np.random.RandomState(3))
     X, y = table_for(model)
     before = pickle.dumps(model.fit(X, y))
-    interrupt_after(monkeypatch, Grower, "grow", 1)
+    interrupt_after(monkeypatch, Grower, "start", 1)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X[:50, :3], y[:50] + 1)
     assert pickle.dumps(model) == before
@@ -64,7 +64,7 @@ def test_an_interrupted_warm_start_can_be_taken_up_again(name, monkeypatch):
         each.fit(X, y).set_params(n_estimators=6)
     before = pickle.dumps(model)
     with monkeypatch.context() as patch:
-        late = (Grower, "grow", 2) if "Gradient" in name else (Joined, "_current", 1)
+        late = (Grower, "start", 2) if "Gradient" in name else (Joined, "_current", 1)
         interrupt_after(patch, *late)
         with pytest.raises(KeyboardInterrupt):
             model.fit(X, y)
