@@ -112,7 +112,7 @@ class RoundTrees(ABC):
 
     @abstractmethod
     def _data(self, trees: slice) -> tuple[Any, Hashable]:
-        """The ``data`` and ``source`` of ``Grower.grow``."""
+        """The ``data`` and ``source`` of ``Grower.start``."""
 
     def _limits(self, gradient_scale: Array, hessian_scale: Array) -> NDArray[np.float64]:
         settings, limits = self.settings, np.zeros((len(hessian_scale), layout.N_LIMITS))

@@ -91,7 +91,8 @@ class VectorRounds(Rounds):
         sketch.draw(keys.rounding)
         if self._lacks_gain_unit:
             self.gain_unit = sketch.gradient_unit
-        grown, leaves = self.grower.grow(sketch.targets, keys.roots[:1], self._limits(), None)
+        leaves, _ = self.grower.start(sketch.targets, keys.roots[:1], self._limits(), None)
+        grown = self.grower.finish()
         sums = self._sum_by_label(leaves, 2 * len(grown.nodes))
         if self.settings.trees.ccp_alpha:
             grown = self._prune(grown, self._totals(grown, sums))

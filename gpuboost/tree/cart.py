@@ -115,13 +115,14 @@ class CartGrower:
         every_feature = np.tile(np.arange(self._search.n_features), (n_trees, 1))
         columns = backend.from_host(every_feature if features is None else features)
         self._search.rule = self._search.rule._replace(features=columns)
-        grown, labels = self._grower.grow(
+        labels, _ = self._grower.start(
             self._targets._replace(weights=weights),
             HOST.evaluate(derive, seeds, Purpose.ROOT),
             self._limits(weights),
             source=n_trees,
             bags=None if all_rows else bags,
         )
+        grown = self._grower.finish()
         branches, node_labels = grown.lay_out(backend)
         if features is not None:
             _number_within(features, branches)

@@ -90,18 +90,6 @@ class Grower:
             for level in range(min(most, max_depth or most))
         )
 
-    def grow(
-        self,
-        data: Any,
-        keys: NDArray[np.int64],
-        limits: NDArray[np.float64],
-        source: Hashable,
-        bags: list[Array] | None = None,
-    ) -> tuple[Grown, Array]:
-        """``start`` and ``finish``: the trees, and the labels."""
-        leaves, _ = self.start(data, keys, limits, source, bags)
-        return self.finish(), leaves
-
     def start(
         self,
         data: Any,
